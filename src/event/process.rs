@@ -1,0 +1,113 @@
+//! All that is known about a traced process apart from its events.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::{Call, Device, GraphId, NameId, Names, Nanos, Stream, Thread, Transfer};
+
+/// It fills in as a trace is read. Whatever an event refers to is there before the event is.
+#[derive(Clone, Debug, Default)]
+pub struct Process {
+    pub identity: Identity,
+    pub names: Names,
+    pub graphs: HashMap<GraphId, Graph>,
+    pub devices: BTreeMap<Device, DeviceInfo>,
+    pub thread_names: BTreeMap<Thread, String>,
+    pub stream_names: BTreeMap<Stream, String>,
+    /// As `cuDriverGetVersion` gives it, such as 13020.
+    pub driver_version: Option<u32>,
+    /// The driver was gputap's simulator, so no time here is a real device's.
+    pub simulated: bool,
+    /// Each change of the device-timing mode, in order. With none, device work comes from the runtime's own reports.
+    pub timing: Vec<Timing>,
+    /// Events that are known to be missing.
+    pub dropped: u64,
+    /// The calls that had begun and not returned when the trace ends.
+    pub open_calls: Vec<OpenCall>,
+    pub ending: Ending,
+    /// The last moment at which the process is known to have been recording.
+    pub last_seen: Nanos,
+    /// What a reader of the results has to know: damage to the file, or trouble that the recorder met.
+    pub warnings: Vec<String>,
+}
+
+/// Which process it was. This is also the trace file's first message, so the tags are part of the format.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Identity {
+    #[prost(string, tag = "1")]
+    pub host: String,
+    #[prost(uint32, tag = "2")]
+    pub pid: u32,
+    #[prost(uint32, tag = "3")]
+    pub parent_pid: u32,
+    #[prost(string, tag = "4")]
+    pub boot_id: String,
+    #[prost(uint64, tag = "5")]
+    pub pid_namespace: u64,
+    /// When the process started, in the kernel's clock ticks since boot.
+    #[prost(uint64, tag = "6")]
+    pub start_time: u64,
+    /// Shared by all the processes of one `gputap run`.
+    #[prost(string, tag = "7")]
+    pub run_id: String,
+    #[prost(string, repeated, tag = "8")]
+    pub command: Vec<String>,
+    #[prost(uint32, optional, tag = "9")]
+    pub rank: Option<u32>,
+    /// Add it to a [`Nanos`] to get nanoseconds since 1970.
+    #[prost(sint64, tag = "10")]
+    pub wall_offset_ns: i64,
+}
+
+/// The work that one launch of a graph runs.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Graph {
+    pub kernels: Vec<NameId>,
+    pub copies: Vec<Transfer>,
+    /// The bytes of each fill.
+    pub fills: Vec<u64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct DeviceInfo {
+    pub name: String,
+    /// As `nvidia-smi -L` prints it.
+    pub uuid: String,
+    pub memory_bytes: u64,
+}
+
+/// From `since` on, device times come from `mode`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Timing {
+    pub since: Nanos,
+    pub mode: TimingMode,
+    /// Why this mode, as a sentence for the report.
+    pub reason: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum TimingMode {
+    #[default]
+    Off = 0,
+    Cupti = 1,
+    Events = 2,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct OpenCall {
+    pub thread: Thread,
+    pub since: Nanos,
+    pub call: Call,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Ending {
+    /// The file stops short and no ring was found, so up to a second of events may be missing.
+    #[default]
+    CutOff,
+    /// The process exited or stopped recording, and wrote everything.
+    Finished,
+    /// The process ended abruptly, and its last events came from its ring.
+    Recovered,
+    /// The process is still running.
+    Running,
+}
