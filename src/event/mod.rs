@@ -95,7 +95,7 @@ pub struct Transfer {
     pub pageable: bool,
 }
 
-/// Declares an enum whose numbers are part of the trace format. A number from a later version reads as the default.
+/// Declares an enum whose numbers are part of the trace format. `from_code` refuses one from a later version.
 macro_rules! coded {
     ($(#[$doc:meta])* $name:ident { $($(#[$attribute:meta])* $variant:ident = $code:literal,)* }) => {
         $(#[$doc])*

@@ -1,0 +1,74 @@
+//! Files in folders that other users can write to.
+
+use std::ffi::CString;
+use std::fs::{File, OpenOptions};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+/// Creates a file that only its owner can read. It fails on anything already there, a link included.
+pub fn create_private(path: &Path) -> io::Result<File> {
+    OpenOptions::new().read(true).write(true).create_new(true).mode(0o600).open(path)
+}
+
+/// Creates `stem.extension` in `folder`, or `stem-2.extension` and so on if that is taken.
+pub fn create_unique(folder: &Path, stem: &str, extension: &str) -> io::Result<(File, PathBuf)> {
+    let mut path = folder.join(format!("{stem}.{extension}"));
+    for number in 2.. {
+        match create_private(&path) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+                path = folder.join(format!("{stem}-{number}.{extension}"));
+            }
+            created => return Ok((created?, path)),
+        }
+    }
+    Err(io::ErrorKind::AlreadyExists.into())
+}
+
+/// Opens an existing regular file, following no link and waiting on no pipe.
+pub fn open_plain(path: &Path, write: bool) -> io::Result<File> {
+    let file = OpenOptions::new().read(true).write(write).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)?;
+    if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("it is not a regular file")) }
+}
+
+/// Gives the file real pages now. Touching a sparse page of a full filesystem would raise SIGBUS later.
+pub fn reserve(file: &File, bytes: u64) -> io::Result<()> {
+    // SAFETY: the descriptor is open.
+    match unsafe { libc::posix_fallocate(file.as_raw_fd(), 0, bytes as libc::off_t) } {
+        0 => Ok(()),
+        code => Err(io::Error::from_raw_os_error(code)),
+    }
+}
+
+/// Takes the file's lock if nobody has it. It is held until the file is closed and every mapping of it is gone.
+pub fn try_lock(file: &File, exclusive: bool) -> bool {
+    let kind = if exclusive { libc::LOCK_EX } else { libc::LOCK_SH };
+    // SAFETY: the descriptor is open.
+    unsafe { libc::flock(file.as_raw_fd(), kind | libc::LOCK_NB) == 0 }
+}
+
+pub fn free_bytes(folder: &Path) -> io::Result<u64> {
+    let path = CString::new(folder.as_os_str().as_bytes())?;
+    // SAFETY: all zeros is a valid `statvfs`, and the call gets a C string and that struct.
+    unsafe {
+        let mut room: libc::statvfs = std::mem::zeroed();
+        if libc::statvfs(path.as_ptr(), &mut room) != 0 {
+            return Err(io::Error::last_os_error());
+        }
+        // A tmpfs with no size limit reports no blocks at all.
+        Ok(if room.f_blocks == 0 { u64::MAX } else { room.f_bavail.saturating_mul(room.f_frsize) })
+    }
+}
+
+/// Gives the calling thread an empty descriptor table of its own (Linux 5.9 on). The host can then neither close our
+/// files nor run out of descriptors for them, and we hold none of its pipes open.
+pub fn use_private_descriptors() {
+    // SAFETY: with this flag the call closes descriptors only in a copy of the table that it makes for this thread.
+    let private = unsafe { libc::syscall(libc::SYS_close_range, 0, u32::MAX, libc::CLOSE_RANGE_UNSHARE) } == 0;
+    if private {
+        // Whatever prints to stdout or stderr on this thread must not land in a file of ours.
+        (0..3).for_each(|_| std::mem::forget(OpenOptions::new().write(true).open("/dev/null")));
+    }
+}

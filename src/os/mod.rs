@@ -1,0 +1,36 @@
+//! What gputap needs from Linux, the dynamic loader and the processor, behind safe functions.
+
+pub mod arch;
+pub mod clock;
+pub mod file;
+pub mod loader;
+pub mod mapping;
+pub mod process;
+pub mod thread;
+
+use std::fmt::Display;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Prints one line on stderr. A closed pipe or a file-size limit there does not raise a signal in the host.
+pub fn say(message: impl Display) {
+    let line = format!("gputap: {}\n", message.to_string().replace(char::is_control, " "));
+    // SAFETY: the pointer and length are the line's.
+    thread::without_write_signals(|| unsafe { libc::write(libc::STDERR_FILENO, line.as_ptr().cast(), line.len()) });
+}
+
+/// Locks a mutex whatever became of its last holder. Locks that `fork` must carry over are std's, which are a bare
+/// futex: parking_lot's queue their waiters in a global table, which a child inherits with threads that it lacks.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Runs `work` and leaves `errno` as it was.
+#[inline]
+pub fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
+    // SAFETY: glibc gives each thread an `errno` that lives as long as the thread.
+    let (errno, saved) = unsafe { (libc::__errno_location(), *libc::__errno_location()) };
+    let result = work();
+    // SAFETY: as above.
+    unsafe { *errno = saved };
+    result
+}

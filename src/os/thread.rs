@@ -1,0 +1,148 @@
+//! Threads that the host does not notice, and ways to wait that survive `fork` and `exit`.
+
+use std::ffi::{CStr, c_void};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::{Duration, Instant};
+use std::{io, mem, ptr};
+
+use once_cell::race::OnceNonZeroUsize;
+
+use crate::event::Thread;
+
+pub fn id() -> Thread {
+    // SAFETY: the call has no arguments and cannot fail.
+    Thread(unsafe { libc::syscall(libc::SYS_gettid) } as u32)
+}
+
+/// The name that the calling thread has in `top`.
+pub fn name() -> String {
+    let mut name = [0u8; 17];
+    // SAFETY: the kernel writes at most 16 bytes.
+    unsafe { libc::prctl(libc::PR_GET_NAME, name.as_mut_ptr()) };
+    CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned()
+}
+
+/// Starts a detached thread with every signal blocked. Unlike `std::thread` it reads no environment variable and leaves
+/// nothing in the calling thread's storage, so it works from destructors and from `atexit`.
+pub fn spawn(name: &'static CStr, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    type Start = (&'static CStr, Box<dyn FnOnce() + Send>);
+    extern "C" fn start(argument: *mut c_void) -> *mut c_void {
+        // SAFETY: `spawn` gave up this box, and the name is a C string.
+        let work = unsafe {
+            let (name, work) = *Box::from_raw(argument.cast::<Start>());
+            libc::prctl(libc::PR_SET_NAME, name.as_ptr());
+            work
+        };
+        let _ = catch_unwind(AssertUnwindSafe(work));
+        ptr::null_mut()
+    }
+    let argument = Box::into_raw(Box::<Start>::new((name, Box::new(work))));
+    // SAFETY: every pointer is to a local of the right type. The new thread owns `argument`, or else we take it back.
+    unsafe {
+        let (mut all, mut before, mut thread) = (mem::zeroed(), mem::zeroed(), mem::zeroed());
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
+        let code = libc::pthread_create(&mut thread, ptr::null(), start, argument.cast());
+        libc::pthread_sigmask(libc::SIG_SETMASK, &before, ptr::null_mut());
+        if code != 0 {
+            drop(Box::from_raw(argument));
+            return Err(io::Error::from_raw_os_error(code));
+        }
+        libc::pthread_detach(thread);
+    }
+    Ok(())
+}
+
+/// Runs `work` on a host's thread so that its writes fail with an error where they would raise SIGPIPE or SIGXFSZ.
+pub fn without_write_signals<T>(work: impl FnOnce() -> T) -> T {
+    // SAFETY: every pointer is to a local of the right type.
+    unsafe {
+        let (mut ours, mut before, mut pending) = (mem::zeroed(), mem::zeroed(), mem::zeroed());
+        libc::sigemptyset(&mut ours);
+        libc::sigpending(&mut pending);
+        for signal in [libc::SIGPIPE, libc::SIGXFSZ] {
+            if libc::sigismember(&pending, signal) == 0 {
+                libc::sigaddset(&mut ours, signal);
+            }
+        }
+        libc::pthread_sigmask(libc::SIG_BLOCK, &ours, &mut before);
+        let result = work();
+        while libc::sigtimedwait(&ours, ptr::null_mut(), &libc::timespec { tv_sec: 0, tv_nsec: 0 }) > 0 {}
+        libc::pthread_sigmask(libc::SIG_SETMASK, &before, ptr::null_mut());
+        result
+    }
+}
+
+/// Calls a function when a thread ends. A `thread_local!` with `Drop` would abort if `atexit` touched it afterwards.
+pub struct ExitHook {
+    key: OnceNonZeroUsize,
+    handler: extern "C" fn(*mut c_void),
+}
+
+impl ExitHook {
+    pub const fn new(handler: extern "C" fn(*mut c_void)) -> Self {
+        Self { key: OnceNonZeroUsize::new(), handler }
+    }
+
+    /// Asks for one call on this thread. Asking again from another destructor brings another.
+    pub fn arm(&self) {
+        let key = self.key.get_or_try_init(|| {
+            let mut key = 0;
+            // SAFETY: `key` is writable, and the handler stays valid because the library is never unloaded.
+            let made = unsafe { libc::pthread_key_create(&mut key, Some(self.handler)) } == 0;
+            std::num::NonZeroUsize::new(key as usize + 1).filter(|_| made).ok_or(())
+        });
+        if let Ok(key) = key {
+            // SAFETY: the key exists, and the value is never read.
+            unsafe { libc::pthread_setspecific(key.get() as libc::pthread_key_t - 1, ptr::dangling()) };
+        }
+    }
+}
+
+/// A number that threads can wait on.
+#[derive(Debug, Default)]
+pub struct Signal(AtomicU32);
+
+impl Signal {
+    pub const fn new() -> Self {
+        Self(AtomicU32::new(0))
+    }
+
+    pub fn get(&self) -> u32 {
+        self.0.load(Ordering::Acquire)
+    }
+
+    pub fn set(&self, value: u32) {
+        self.0.store(value, Ordering::Release);
+        self.futex(libc::FUTEX_WAKE, i32::MAX as u32, ptr::null());
+    }
+
+    /// Adds one and returns the new value.
+    pub fn raise(&self) -> u32 {
+        let value = self.0.fetch_add(1, Ordering::AcqRel).wrapping_add(1);
+        self.futex(libc::FUTEX_WAKE, i32::MAX as u32, ptr::null());
+        value
+    }
+
+    /// Waits until `done` accepts the number. Returns false if `limit` passed first.
+    pub fn wait(&self, limit: Duration, done: impl Fn(u32) -> bool) -> bool {
+        let start = Instant::now();
+        loop {
+            let value = self.get();
+            if done(value) {
+                return true;
+            }
+            let Some(left) = limit.checked_sub(start.elapsed()) else { return false };
+            let left = libc::timespec { tv_sec: left.as_secs() as _, tv_nsec: left.subsec_nanos().into() };
+            self.futex(libc::FUTEX_WAIT, value, &left);
+        }
+    }
+
+    fn futex(&self, operation: i32, value: u32, limit: *const libc::timespec) {
+        // SAFETY: the word is ours, and `limit` is null or a live local of the caller.
+        super::keeping_errno(|| unsafe {
+            libc::syscall(libc::SYS_futex, self.0.as_ptr(), operation | libc::FUTEX_PRIVATE_FLAG, value, limit)
+        });
+    }
+}
