@@ -1,0 +1,184 @@
+//! The payload of an events block: many records in a few bytes each. Every number is a LEB128 varint.
+//!
+//! ```text
+//! payload   records | lanes | (lane, position) for each | length of times | times | length of fields | LZ4(fields)
+//! times     for each record: zigzag(begin - the previous record's end), zigzag(end - begin)
+//! fields    for each record: kind (1 byte) | mask | zigzag(word - that word in the previous record of this kind) for
+//!           each bit of the mask | the words from the 16th on, as they are
+//! ```
+//!
+//! Times are noise that no compressor shrinks, so they stay apart from the fields, which repeat with the program's
+//! loop. The mask leaves out words 1 and 2, the times. A lane's position says how much of the ring this block covers,
+//! so that recovery adds each record once. Each block stands alone.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use prost::encoding::encode_varint;
+
+use super::calibration::Calibration;
+use super::record::{self, IN_NANOS, KINDS};
+
+/// The words that are coded as differences.
+const DIFFERENCED: usize = 15;
+
+type Previous = [[u64; DIFFERENCED]; KINDS];
+
+/// Collects records for one block.
+pub struct Batch {
+    records: u64,
+    positions: BTreeMap<usize, u64>,
+    times: Vec<u8>,
+    fields: Vec<u8>,
+    last_end: u64,
+    previous: Box<Previous>,
+}
+
+impl Default for Batch {
+    fn default() -> Self {
+        let previous = Box::new([[0; DIFFERENCED]; KINDS]);
+        Self { records: 0, positions: BTreeMap::new(), times: Vec::new(), fields: Vec::new(), last_end: 0, previous }
+    }
+}
+
+impl Batch {
+    /// Adds the records in `words`, which take `lane` up to `position`.
+    pub fn add(&mut self, lane: usize, position: u64, mut words: &[AtomicU64], calibration: &mut Calibration) {
+        self.positions.insert(lane, position);
+        while let Some(head) = words.first().map(|head| head.load(Relaxed)) {
+            let length = record::length(head);
+            let Some((record, rest)) = words.split_at_checked(length).filter(|_| length >= 3) else { break };
+            words = rest;
+            let (mut begin, mut end) = (record[1].load(Relaxed), record[2].load(Relaxed));
+            if head & IN_NANOS == 0 {
+                (begin, end) = (calibration.nanos(begin), calibration.nanos(end));
+                end = end.max(begin);
+            }
+            put(&mut self.times, zigzag(begin.wrapping_sub(self.last_end)));
+            put(&mut self.times, zigzag(end.wrapping_sub(begin)));
+            self.last_end = end;
+            self.add_fields(head | IN_NANOS, record);
+            self.records += 1;
+        }
+    }
+
+    fn add_fields(&mut self, head: u64, record: &[AtomicU64]) {
+        let previous = &mut self.previous[record::kind(head)];
+        let mut differences = [0; DIFFERENCED];
+        differences[0] = head.wrapping_sub(std::mem::replace(&mut previous[0], head));
+        let mut mask = u64::from(differences[0] != 0);
+        for index in 3..record.len().min(DIFFERENCED) {
+            let word = record[index].load(Relaxed);
+            differences[index] = word.wrapping_sub(std::mem::replace(&mut previous[index], word));
+            mask |= u64::from(differences[index] != 0) << (index - 2);
+        }
+        self.fields.push(record::kind(head) as u8);
+        put(&mut self.fields, mask);
+        changed_words(mask).for_each(|index| put(&mut self.fields, zigzag(differences[index])));
+        record.iter().skip(DIFFERENCED).for_each(|word| self.fields.extend(word.load(Relaxed).to_le_bytes()));
+    }
+
+    pub fn records(&self) -> u64 {
+        self.records
+    }
+
+    pub fn finish(self) -> Vec<u8> {
+        let mut payload = Vec::with_capacity(self.times.len() + self.fields.len() / 4 + 64);
+        let positions = self.positions.iter().flat_map(|(&lane, &position)| [lane as u64, position]);
+        let numbers = [self.records, self.positions.len() as u64].into_iter().chain(positions);
+        numbers.chain([self.times.len() as u64]).for_each(|number| put(&mut payload, number));
+        payload.extend(&self.times);
+        put(&mut payload, self.fields.len() as u64);
+        payload.extend(lz4_flex::block::compress(&self.fields));
+        payload
+    }
+}
+
+#[inline(always)]
+fn put(out: &mut Vec<u8>, number: u64) {
+    match number {
+        0..0x80 => out.push(number as u8),
+        0x80..0x4000 => out.extend([number as u8 | 0x80, (number >> 7) as u8]),
+        _ => encode_varint(number, out),
+    }
+}
+
+fn zigzag(difference: u64) -> u64 {
+    difference << 1 ^ ((difference as i64) >> 63) as u64
+}
+
+#[inline(always)]
+fn changed_words(mut mask: u64) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let bit = std::num::NonZeroU64::new(mask)?.trailing_zeros() as usize;
+        mask &= mask - 1;
+        Some(if bit == 0 { 0 } else { bit + 2 })
+    })
+}
+
+#[cfg(feature = "cli")]
+pub use reading::Packed;
+
+#[cfg(feature = "cli")]
+mod reading {
+    use super::*;
+
+    /// LZ4 cannot shrink anything by more than this.
+    const MAX_RATIO: usize = 256;
+
+    /// A batch as a block holds it. `None` from any method means that the payload is malformed.
+    pub struct Packed<'a> {
+        pub records: u64,
+        /// Each lane with the position that the batch takes it to.
+        pub positions: Vec<(u64, u64)>,
+        rest: &'a [u8],
+    }
+
+    impl<'a> Packed<'a> {
+        pub fn open(mut payload: &'a [u8]) -> Option<Self> {
+            let (records, lanes) = (take(&mut payload)?, take(&mut payload)?);
+            let positions = (0..lanes).map(|_| Some((take(&mut payload)?, take(&mut payload)?))).collect::<Option<_>>()?;
+            Some(Self { records, positions, rest: payload })
+        }
+
+        pub fn for_each(&self, mut visit: impl FnMut(&[u64])) -> Option<()> {
+            let mut rest = self.rest;
+            let times_length = take(&mut rest)? as usize;
+            let (mut times, mut rest) = rest.split_at_checked(times_length)?;
+            let limit = (rest.len() * MAX_RATIO).min(crate::format::block::MAX_PAYLOAD_BYTES);
+            let fields_length = take(&mut rest).filter(|&length| length <= limit as u64)?;
+            let fields = lz4_flex::block::decompress(rest, fields_length as usize).ok()?;
+            let (mut fields, mut previous) = (&fields[..], [[0; DIFFERENCED]; KINDS]);
+            let (mut last_end, mut long) = (0u64, Vec::new());
+            for _ in 0..self.records {
+                let words: &mut [u64; DIFFERENCED] = previous.get_mut(usize::from(*fields.split_off_first()?))?;
+                for index in changed_words(take(&mut fields)?) {
+                    let word = words.get_mut(index)?;
+                    *word = word.wrapping_add(unzigzag(take(&mut fields)?));
+                }
+                words[1] = last_end.wrapping_add(unzigzag(take(&mut times)?));
+                last_end = words[1].wrapping_add(unzigzag(take(&mut times)?));
+                words[2] = last_end;
+                let length = record::length(words[0]);
+                if length <= DIFFERENCED {
+                    visit(&words[..length]);
+                } else {
+                    let tail = fields.split_off(..(length - DIFFERENCED) * 8)?.as_chunks().0;
+                    long.clear();
+                    long.extend(words.iter().copied().chain(tail.iter().map(|bytes| u64::from_le_bytes(*bytes))));
+                    visit(&long);
+                }
+            }
+            Some(())
+        }
+    }
+
+    #[inline(always)]
+    fn take(bytes: &mut &[u8]) -> Option<u64> {
+        prost::encoding::decode_varint(bytes).ok()
+    }
+
+    fn unzigzag(coded: u64) -> u64 {
+        coded >> 1 ^ (coded & 1).wrapping_neg()
+    }
+}
