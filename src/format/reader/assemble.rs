@@ -1,0 +1,164 @@
+//! Builds a process and its events out of blocks.
+
+use prost::Message;
+
+use crate::event::*;
+use crate::format::batch::Packed;
+use crate::format::block::{self, Block};
+use crate::format::meta::{self, Defined};
+use crate::format::record::{self, Decoded, Naming, Subject};
+use crate::format::recover::Progress;
+
+/// Names are numbered in order, so an id far beyond the known ones is damage, and must not size a table.
+const MAX_NAME_GAP: usize = 1 << 20;
+const MAX_NAME_IDS: usize = 1 << 26;
+
+#[derive(Default)]
+pub struct Assembler {
+    pub process: Process,
+    pub progress: Progress,
+    /// For each name id of the file, its id in `process.names`.
+    ids: Vec<NameId>,
+    started: bool,
+    lacks_names: bool,
+    damage: Damage,
+    unknown_events: u64,
+}
+
+#[derive(Default)]
+struct Damage {
+    blocks: u64,
+    bytes: u64,
+    events: u64,
+}
+
+impl Naming for Assembler {
+    #[inline]
+    fn of_id(&mut self, id: u32) -> NameId {
+        match self.ids.get(id as usize) {
+            Some(&name) if name != NameId::NONE => name,
+            _ if id == 0 => NameId::NONE,
+            _ => {
+                self.lacks_names = true;
+                self.process.names.intern("(name lost)")
+            }
+        }
+    }
+
+    fn of_text(&mut self, text: &str) -> NameId {
+        self.process.names.intern(text)
+    }
+}
+
+impl Assembler {
+    pub fn add(&mut self, block: &Block, visit: &mut impl FnMut(&Event, &Process)) {
+        let expected = self.progress.next;
+        if block.place.sequence < expected.sequence {
+            // Files that were joined, or a block that was copied twice.
+            self.damage.bytes += block.skipped + block.payload.len() as u64;
+            return;
+        }
+        let damage = &mut self.damage;
+        damage.bytes += block.skipped;
+        damage.blocks = damage.blocks.saturating_add(block.place.sequence - expected.sequence);
+        damage.events = damage.events.saturating_add(block.place.events_before.saturating_sub(expected.events_before));
+        self.progress.advance(block);
+        if self.read(block, visit).is_none() {
+            self.damage.blocks = self.damage.blocks.saturating_add(1);
+            self.damage.bytes += block.payload.len() as u64;
+        }
+    }
+
+    fn read(&mut self, block: &Block, visit: &mut impl FnMut(&Event, &Process)) -> Option<()> {
+        match block.kind {
+            block::START => {
+                self.process.identity = meta::Start::decode(block.payload).ok()?.identity;
+                self.started = true;
+            }
+            block::DEFINITIONS => {
+                let list = meta::Definitions::decode(block.payload).ok()?.list;
+                list.into_iter().filter_map(|definition| definition.defined).for_each(|defined| self.define(defined));
+            }
+            block::EVENTS => {
+                self.process.ending = Ending::CutOff;
+                Packed::open(block.payload)?.for_each(|words| match record::decode(words, self) {
+                    Decoded::Event(event) => {
+                        self.process.last_seen = self.process.last_seen.max(event.end);
+                        visit(&event, &self.process);
+                    }
+                    Decoded::Label(Subject::Thread(thread), name) => drop(self.process.thread_names.insert(thread, name)),
+                    Decoded::Label(Subject::Stream(stream), name) => drop(self.process.stream_names.insert(stream, name)),
+                    Decoded::Unknown => self.unknown_events += 1,
+                })?;
+            }
+            block::STATUS => self.take_status(meta::Status::decode(block.payload).ok()?),
+            _ => {}
+        }
+        Some(())
+    }
+
+    fn define(&mut self, defined: Defined) {
+        match defined {
+            Defined::Name(meta::Name { id, text }) => {
+                let id = id as usize;
+                if id < (self.ids.len() + MAX_NAME_GAP).min(MAX_NAME_IDS) {
+                    self.ids.resize(self.ids.len().max(id + 1), NameId::NONE);
+                    self.ids[id] = self.process.names.intern(&text);
+                }
+            }
+            Defined::Graph(graph) => {
+                let kernels = graph.kernels.iter().map(|&id| self.of_id(id)).collect();
+                let copies = graph.copies.as_chunks().0.iter().copied().map(record::transfer_from).collect();
+                self.process.graphs.insert(GraphId(graph.id), Graph { kernels, copies, fills: graph.fills });
+            }
+            Defined::Device(meta::Device { ordinal, name, uuid, memory_bytes }) => {
+                self.process.devices.insert(Device(ordinal as u16), DeviceInfo { name, uuid, memory_bytes });
+            }
+            Defined::Driver(driver) => {
+                self.process.driver_version = driver.version;
+                self.process.simulated |= driver.simulated;
+            }
+            Defined::Note(note) => self.warn(note),
+            Defined::Timing(meta::Timing { since, mode, reason }) => {
+                let modes = [TimingMode::Cupti, TimingMode::Events];
+                let mode = modes.into_iter().find(|&known| known as u32 == mode).unwrap_or_default();
+                self.process.timing.push(Timing { since: Nanos(since), mode, reason });
+            }
+        }
+    }
+
+    fn take_status(&mut self, status: meta::Status) {
+        let open_call = |open: &meta::Words| match record::decode(&open.words, self) {
+            Decoded::Event(Event { thread, begin, what: What::Call(call), .. }) => Some(OpenCall { thread, since: begin, call }),
+            _ => None,
+        };
+        self.process.open_calls = status.open_calls.iter().filter_map(open_call).collect();
+        self.process.dropped = self.process.dropped.max(status.dropped);
+        self.process.last_seen = self.process.last_seen.max(Nanos(status.at));
+        self.process.ending = match status.state {
+            meta::FINISHED => Ending::Finished,
+            meta::RECOVERED => Ending::Recovered,
+            _ => Ending::CutOff,
+        };
+    }
+
+    pub fn warn(&mut self, warning: String) {
+        self.process.warnings.push(warning);
+    }
+
+    pub fn finish(mut self, unwritten: u64) -> Process {
+        let Damage { blocks, bytes, events } = self.damage;
+        let (ring_full, unknown) = (self.process.dropped, self.unknown_events);
+        let warnings = [
+            (ring_full > 0, format!("{ring_full} events were dropped because they came faster than they could be written")),
+            (unwritten > 0, format!("{unwritten} events were lost because the trace file could not be written")),
+            (blocks > 0 || bytes > 0, format!("the file is damaged: {blocks} blocks ({bytes} bytes, {events} events) are missing")),
+            (!self.started, "the file's first block is missing, so it is not known which process this was".into()),
+            (self.lacks_names, "some names are missing, and show as \"(name lost)\"".into()),
+            (unknown > 0, format!("{unknown} events are of kinds that only a newer gputap reads")),
+        ];
+        self.process.warnings.extend(warnings.into_iter().filter_map(|(holds, warning)| holds.then_some(warning)));
+        self.process.dropped = ring_full.saturating_add(unwritten).saturating_add(events);
+        self.process
+    }
+}
