@@ -85,7 +85,7 @@ pub struct Kernel {
     pub shared_bytes: u32,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Transfer {
     pub direction: Direction,
     pub bytes: u64,

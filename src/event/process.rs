@@ -59,7 +59,7 @@ pub struct Identity {
 }
 
 /// The work that one launch of a graph runs.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Graph {
     pub kernels: Vec<NameId>,
     pub copies: Vec<Transfer>,

@@ -120,7 +120,7 @@ impl<'a> Ring<'a> {
 
     /// Whether the writer should not wait for its next round.
     pub fn is_filling(&self) -> bool {
-        self.header[header::FREE_CHUNKS].load(Relaxed) <= self.chunks.len() as u64 * 7 / 8 - self.lanes.len() as u64 / 16
+        self.header[header::FREE_CHUNKS].load(Relaxed) <= self.chunks.len() as u64 * 7 / 8
     }
 
     fn claim(&self, owner: u64) -> Option<&'a [AtomicU64; CHUNK_WORDS]> {

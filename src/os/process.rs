@@ -1,4 +1,4 @@
-//! This process: who it is, and what happens when it forks or exits.
+//! This process: who it is, and what happens when it exits.
 
 use std::os::unix::fs::MetadataExt;
 use std::{env, fs};
@@ -48,11 +48,6 @@ fn host_name() -> String {
     // SAFETY: the buffer is longer than the length given.
     unsafe { libc::gethostname(name.as_mut_ptr().cast(), name.len() - 1) };
     String::from_utf8_lossy(name.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned()
-}
-
-pub fn at_fork(before: extern "C" fn(), in_parent: extern "C" fn(), in_child: extern "C" fn()) {
-    // SAFETY: the library is never unloaded, so the handlers stay valid.
-    unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
 }
 
 /// Runs `handler` at exit, before the destructors of everything that is loaded by now.

@@ -1,5 +1,6 @@
 //! Threads that the host does not notice, and ways to wait that survive `fork` and `exit`.
 
+use std::cell::Cell;
 use std::ffi::{CStr, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -10,9 +11,21 @@ use once_cell::race::OnceNonZeroUsize;
 
 use crate::event::Thread;
 
+thread_local!(static ID: Cell<u32> = const { Cell::new(0) });
+
+#[inline(always)]
 pub fn id() -> Thread {
+    if ID.get() == 0 {
+        refresh_id();
+    }
+    Thread(ID.get())
+}
+
+/// The thread that forked has a new id in the child.
+#[cold]
+pub fn refresh_id() {
     // SAFETY: the call has no arguments and cannot fail.
-    Thread(unsafe { libc::syscall(libc::SYS_gettid) } as u32)
+    ID.set(unsafe { libc::syscall(libc::SYS_gettid) } as u32);
 }
 
 /// The name that the calling thread has in `top`.

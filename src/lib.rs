@@ -1,0 +1,23 @@
+//! gputap, a GPU tracer for ML runtimes.
+//!
+//! The product is a C ABI (`include/gputap.h`) and a command-line tool. This crate has no Rust API.
+//! `docs/architecture.md` follows an event through the modules, which import only from those above them here.
+
+// The libraries leave out the CLI, and with it the only users of some of the lower floors.
+#![cfg_attr(not(feature = "cli"), allow(dead_code))]
+
+mod event;
+
+mod demand;
+mod os;
+
+mod format;
+
+mod recorder;
+
+#[cfg(feature = "cli")]
+mod cli;
+
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub use cli::main as cli_main;

@@ -1,0 +1,97 @@
+//! The hot path: a thread appends to its own lane, with no lock, allocation or system call.
+
+use std::cell::UnsafeCell;
+use std::ffi::c_void;
+use std::ptr;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::{Recording, UNHURRIED};
+use crate::event::{Event, Ticks};
+use crate::format::record::{Record, Subject};
+use crate::format::ring::Cursor;
+use crate::os::thread::ExitHook;
+use crate::os::{self, clock};
+
+type Lane = Option<(&'static Recording, Cursor<'static>)>;
+
+thread_local!(static LANE: UnsafeCell<Lane> = const { UnsafeCell::new(None) });
+static AT_THREAD_EXIT: ExitHook = ExitHook::new(return_lane);
+
+#[inline(always)]
+fn with_lane<T>(work: impl FnOnce(&mut Lane) -> T) -> T {
+    // SAFETY: no `work` in this file leads back here, and gputap is not to be called from signal handlers.
+    LANE.with(|lane| work(unsafe { &mut *lane.get() }))
+}
+
+#[inline(always)]
+fn ready(lane: &mut Lane) -> Option<&mut Cursor<'static>> {
+    let (recording, cursor) = lane.as_mut()?;
+    ptr::eq(*recording, UNHURRIED.load(Relaxed)).then_some(cursor)
+}
+
+/// Commits a record: from now on it outlives the process.
+#[inline(always)]
+pub fn record(record: Record) {
+    with_lane(|lane| {
+        if !ready(lane).is_some_and(|cursor| cursor.try_push(&record)) {
+            record_slowly(lane, record);
+        }
+    });
+}
+
+#[cold]
+#[inline(never)]
+fn record_slowly(lane: &mut Lane, record: Record) {
+    os::keeping_errno(|| {
+        if let Some(recording) = attach(lane) {
+            recording.push(lane.as_mut().map(|(_, cursor)| cursor), &record);
+        }
+    });
+}
+
+/// Shows a call in the status block until [`close_call`]. Returns its begin, which is after any starting up.
+#[inline(always)]
+pub fn open_call(event: &Event<Ticks>) -> Ticks {
+    with_lane(|lane| {
+        if ready(lane).is_none() {
+            attach(lane);
+        }
+        let begin = clock::ticks();
+        if let Some((_, cursor)) = lane {
+            cursor.open_call(begin.0, &Record::of(event));
+        }
+        begin
+    })
+}
+
+#[inline(always)]
+pub fn close_call() {
+    with_lane(|lane| lane.iter().for_each(|(_, cursor)| cursor.close_call()));
+}
+
+/// Gives the thread a lane of the current recording, if one is left.
+#[cold]
+#[inline(never)]
+fn attach(lane: &mut Lane) -> Option<&'static Recording> {
+    os::keeping_errno(|| {
+        let recording = super::current_or_first()?;
+        if lane.is_none_or(|(ours, _)| !ptr::eq(ours, recording)) {
+            *lane = recording.take_lane().map(|cursor| (recording, cursor));
+            if let Some((_, cursor)) = lane {
+                AT_THREAD_EXIT.arm();
+                let (thread, name) = (Subject::Thread(os::thread::id()), os::thread::name());
+                recording.push(Some(cursor), &Record::label(thread, clock::ticks(), name.as_bytes()));
+            }
+        }
+        Some(recording)
+    })
+}
+
+extern "C" fn return_lane(_: *mut c_void) {
+    // In a forked child the lane may be the parent's, whose locks are not ours to take.
+    if let Some((recording, cursor)) = with_lane(Option::take)
+        && super::current().is_some_and(|current| ptr::eq(current, recording))
+    {
+        recording.return_lane(cursor);
+    }
+}

@@ -1,0 +1,148 @@
+//! Keeps events beyond the life of their process: a ring that threads append to, and a thread that writes it out.
+
+pub mod definitions;
+mod local;
+mod output;
+mod recording;
+mod shared_memory;
+#[cfg(all(test, feature = "cli"))]
+mod tests;
+mod writer;
+
+use std::path::PathBuf;
+use std::ptr;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr};
+
+pub use local::{close_call, open_call, record};
+pub use recording::Counters;
+use recording::Recording;
+
+use crate::demand::{self, Sink};
+use crate::os::fork::{ForkMutex, HeldAcrossFork};
+use crate::os::{self, clock};
+
+#[derive(Clone, Debug, Default)]
+pub struct Settings {
+    /// Absolute, since the host may change its directory.
+    pub folder: PathBuf,
+    pub ring_folder: PathBuf,
+    pub rank: Option<u32>,
+    pub run_id: String,
+}
+
+enum State {
+    Off,
+    /// The first event starts a recording, so that a process with nothing to record leaves nothing.
+    Armed(Settings),
+    On(&'static Recording),
+}
+
+static STATE: ForkMutex<State> = ForkMutex::new(State::Off);
+/// The recording that is on, for those who must not lock.
+static CURRENT: AtomicPtr<Recording> = AtomicPtr::new(ptr::null_mut());
+/// The same until the process begins to exit. From then on each event takes the slow path, which waits for the file.
+static UNHURRIED: AtomicPtr<Recording> = AtomicPtr::new(ptr::null_mut());
+static EXITING: AtomicBool = AtomicBool::new(false);
+
+/// In the order in which they nest.
+pub static LOCKS: [&dyn HeldAcrossFork; 2] = [&STATE, &definitions::TABLE];
+
+fn enter(state: &mut State, next: State) {
+    let recording = if let State::On(recording) = next { ptr::from_ref(recording).cast_mut() } else { ptr::null_mut() };
+    CURRENT.store(recording, Release);
+    UNHURRIED.store(if EXITING.load(Relaxed) { ptr::null_mut() } else { recording }, Release);
+    demand::set(Sink::Recorder, !matches!(next, State::Off));
+    *state = next;
+}
+
+fn current() -> Option<&'static Recording> {
+    // SAFETY: recordings are never freed.
+    unsafe { CURRENT.load(Acquire).as_ref() }
+}
+
+fn begin(state: &mut State, settings: Settings) -> Result<(), String> {
+    let started = Recording::start(settings, EXITING.load(Relaxed));
+    enter(state, started.as_ref().map_or(State::Off, |recording| State::On(recording)));
+    definitions::mirror();
+    started.map(drop)
+}
+
+/// The recording, started now if this is its first event.
+fn current_or_first() -> Option<&'static Recording> {
+    current().or_else(|| {
+        let mut state = STATE.lock();
+        if let State::Armed(settings) = &*state {
+            let settings = settings.clone();
+            begin(&mut state, settings).unwrap_or_else(|why| os::say(format_args!("{why}; the program runs on untraced")));
+        }
+        current()
+    })
+}
+
+/// Records from the first event on.
+pub fn arm(settings: Settings) {
+    clock::choose_ticks();
+    enter(&mut STATE.lock(), State::Armed(settings));
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Error {
+    /// The call does not suit what the recorder is doing.
+    State(String),
+    Output(String),
+}
+
+/// Starts to record now.
+pub fn start(settings: Settings) -> Result<(), Error> {
+    clock::choose_ticks();
+    let mut state = STATE.lock();
+    let running = match &*state {
+        State::Off => return begin(&mut state, settings).map_err(Error::Output),
+        State::Armed(settings) => settings,
+        State::On(recording) => &recording.settings,
+    };
+    Err(Error::State(format!("this process is already recording, into {}", running.folder.display())))
+}
+
+/// Waits until the file holds every event so far.
+pub fn flush() -> Result<(), Error> {
+    current().map_or(Ok(()), |recording| recording.flush().map_err(Error::Output))
+}
+
+/// Finishes the file, and lets go of the ring and the writer thread.
+pub fn stop() -> Result<(), Error> {
+    let mut state = STATE.lock();
+    if matches!(*state, State::Off) {
+        return Err(Error::State("this process is not recording".into()));
+    }
+    let recording = current();
+    enter(&mut state, State::Off);
+    // The lock is kept, so that no child inherits the ring while it is in nobody's care.
+    recording.map_or(Ok(()), |recording| recording.stop().map_err(Error::Output))
+}
+
+/// Finishes the file, and has each later event written before its call returns.
+pub fn before_exit() {
+    let state = STATE.lock();
+    EXITING.store(true, Relaxed);
+    UNHURRIED.store(ptr::null_mut(), Release);
+    drop(state);
+    if let Some(recording) = current() {
+        recording.close();
+    }
+}
+
+/// Leaves the parent's recording to the parent. The child's first event starts one of its own.
+pub fn in_forked_child() {
+    recording::reset_counters();
+    if let Some(recording) = current() {
+        recording.abandon();
+        enter(&mut STATE.lock(), State::Armed(recording.settings.clone()));
+    }
+}
+
+/// Totals over all the recordings of this process.
+pub fn counters() -> Counters {
+    recording::counters(current())
+}

@@ -1,0 +1,91 @@
+//! Finds room for the ring.
+
+use std::hash::{BuildHasher, RandomState};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicU64;
+use std::{fs, io};
+
+use crate::format::RING_EXTENSION;
+use crate::format::calibration::{Calibration, Knot};
+use crate::format::ring::Ring;
+use crate::os::{self, clock, file, mapping};
+
+const MIN_BYTES: u64 = 1 << 20;
+const MAX_BYTES: u64 = 16 << 20;
+/// NCCL and data loaders need shared memory too, so we take at most one part in this many of what is free.
+const SHARE: u64 = 16;
+
+pub struct SharedMemory {
+    pub ring: Ring<'static>,
+    pub token: u64,
+    /// None for private memory.
+    pub path: Option<PathBuf>,
+    pub why_private: Option<String>,
+    words: &'static [AtomicU64],
+}
+
+/// The size of the ring that a folder with this much room gets.
+pub fn size_for(free_bytes: u64) -> Option<u64> {
+    (free_bytes >= 4 * MIN_BYTES).then(|| (free_bytes / SHARE).clamp(MIN_BYTES, MAX_BYTES) / MIN_BYTES * MIN_BYTES)
+}
+
+/// This moment on both clocks.
+pub fn knot() -> Knot {
+    let (ticks, nanos) = clock::together(|| clock::ticks().0, || clock::now().0);
+    Knot { ticks, nanos }
+}
+
+impl SharedMemory {
+    pub fn create(folder: &Path) -> Result<Self, String> {
+        let first = knot();
+        let token = RandomState::new().hash_one((first.ticks, std::process::id()));
+        let path = folder.join(format!("gputap-{}-{token:016x}.{RING_EXTENSION}", os::process::file_stem()));
+        let (words, path, why_private) = match os::thread::without_write_signals(|| map_file(folder, &path)) {
+            Ok(words) => (words, Some(path), None),
+            Err(error) => {
+                let why = format!(
+                    "cannot put the ring in {}: {error}; it is in private memory, so a kill loses up to a second of \
+                     events (GPUTAP_RING_DIR names another place)",
+                    folder.display()
+                );
+                let words = mapping::map(None, MAX_BYTES as usize).map_err(|error| format!("no memory for the ring: {error}"))?;
+                (words, None, Some(why))
+            }
+        };
+        let ring = Ring::create(words, token).ok_or("the ring is too small")?;
+        ring.set_calibration(&Calibration::new(first, knot()));
+        Ok(Self { ring, token, path, why_private, words })
+    }
+
+    pub fn fate_of_unwritten(&self) -> String {
+        match &self.path {
+            Some(path) => format!("the latest events are in {}, where `gputap report` finds them", path.display()),
+            None => "the latest events may be lost".into(),
+        }
+    }
+
+    pub fn unlink(&self) {
+        if let Some(path) = &self.path {
+            let _ = fs::remove_file(path);
+        }
+    }
+
+    pub fn unmap(&self) {
+        mapping::retire(self.words);
+    }
+
+    pub fn discard(&self) {
+        self.unlink();
+        self.unmap();
+    }
+}
+
+fn map_file(folder: &Path, path: &Path) -> io::Result<&'static [AtomicU64]> {
+    fs::create_dir_all(folder)?;
+    let bytes = size_for(file::free_bytes(folder)?).ok_or(io::Error::other("it is nearly full"))?;
+    let ring = file::create_private(path)?;
+    // The mapping keeps the lock for as long as the process lives, which is how a reader knows that it does.
+    file::try_lock(&ring, true);
+    let mapped = file::reserve(&ring, bytes).and_then(|()| mapping::map(Some(&ring), bytes as usize));
+    mapped.inspect_err(|_| drop(fs::remove_file(path)))
+}

@@ -1,0 +1,140 @@
+//! The writer thread: moves records from the ring to the file. It never calls CUDA, which blocks during a hang.
+
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::time::{Duration, Instant};
+
+use prost::Message;
+
+use super::definitions;
+use super::output::Output;
+use super::recording::{LOST, RUNNING, Recording, STOPPING, WRITTEN};
+use super::shared_memory::knot;
+use crate::event::Identity;
+use crate::format::batch::Batch;
+use crate::format::block;
+use crate::format::calibration::Calibration;
+use crate::format::meta::{self, Defined, Definition, Definitions, Start};
+use crate::format::ring::Stretch;
+use crate::os;
+
+/// The file is at most this far behind, plus the time that a round takes.
+const ROUND: Duration = Duration::from_millis(200);
+const HEARTBEAT: Duration = Duration::from_millis(750);
+/// 256 KiB of records: enough to compress well, and little to lose to damage.
+const STRETCHES_PER_BLOCK: usize = 32;
+const DEFINITION_BYTES_PER_BLOCK: usize = 1 << 20;
+/// Added to the last request when the writer ends, so that no flush waits for it in vain.
+const ALL_LATER_REQUESTS: u32 = 1 << 30;
+
+struct Writer {
+    recording: &'static Recording,
+    output: Output,
+    calibration: Calibration,
+    definitions_written: usize,
+    last_heartbeat: Option<Instant>,
+}
+
+pub fn run(recording: &'static Recording) {
+    os::file::use_private_descriptors();
+    match create_output(recording) {
+        Ok(output) => {
+            let calibration = recording.ring().calibration();
+            Writer { recording, output, calibration, definitions_written: 0, last_heartbeat: None }.serve();
+        }
+        Err(error) => {
+            recording.note_trouble(format!("cannot write a trace in {}: {error}", recording.settings.folder.display()));
+            recording.phase.store(STOPPING, Release);
+        }
+    }
+    LOST.fetch_add(recording.ring().dropped(), Relaxed);
+    recording.memory.discard();
+    recording.answered.set(recording.asked.get().wrapping_add(ALL_LATER_REQUESTS));
+}
+
+fn create_output(Recording { settings, memory, .. }: &Recording) -> io::Result<Output> {
+    let identity = Identity { rank: settings.rank, run_id: settings.run_id.clone(), ..os::process::identity() };
+    let ring_path = memory.path.as_ref().map_or(Vec::new(), |path| path.as_os_str().as_bytes().into());
+    let mut output = Output::create(&settings.folder, &Start { identity, ring_path, ring_token: memory.token })?;
+    if let Some(why) = memory.why_private.clone() {
+        let list = vec![Definition { defined: Some(Defined::Note(why)) }];
+        let _ = output.append(block::DEFINITIONS, 0, &Definitions { list, end: 0 }.encode_to_vec());
+    }
+    Ok(output)
+}
+
+impl Writer {
+    fn serve(mut self) {
+        let recording = self.recording;
+        loop {
+            let (request, phase) = (recording.asked.get(), recording.phase.load(Acquire));
+            self.round(phase != RUNNING);
+            if phase == STOPPING {
+                return self.output.close();
+            }
+            if phase != RUNNING {
+                recording.memory.unlink();
+            }
+            recording.answered.set(request);
+            recording.writer_sleeps.store(true, Relaxed);
+            recording.asked.wait(ROUND, |asked| asked != request);
+            recording.writer_sleeps.store(false, Relaxed);
+        }
+    }
+
+    fn round(&mut self, finishing: bool) {
+        let ring = self.recording.ring();
+        let pending = ring.pending(|_| 0);
+        // Both come after the look at the ring, so that they cover every record in it.
+        let now = knot();
+        let defined = self.write_definitions();
+        self.calibration.add(now);
+        ring.set_calibration(&self.calibration);
+
+        pending.chunks(STRETCHES_PER_BLOCK).for_each(|stretches| self.write_events(stretches, defined));
+        if finishing || self.last_heartbeat.is_none_or(|last| last.elapsed() >= HEARTBEAT) {
+            let state = if finishing { meta::FINISHED } else { meta::RUNNING };
+            let status = ring.status(now.nanos, state, &mut self.calibration);
+            self.append(block::STATUS, 0, &status.encode_to_vec());
+            self.last_heartbeat = Some(Instant::now());
+        }
+    }
+
+    fn write_definitions(&mut self) -> bool {
+        loop {
+            let stretch = definitions::log_from(self.definitions_written, DEFINITION_BYTES_PER_BLOCK);
+            if stretch.is_empty() {
+                return true;
+            }
+            let end = self.definitions_written + stretch.len();
+            if !self.append(block::DEFINITIONS, 0, &Definitions::payload(&stretch, end as u64)) {
+                return false;
+            }
+            self.definitions_written = end;
+            self.recording.ring().release_definitions(end as u64);
+            definitions::mirror();
+            if stretch.len() < DEFINITION_BYTES_PER_BLOCK {
+                return true;
+            }
+        }
+    }
+
+    fn write_events(&mut self, stretches: &[Stretch], defined: bool) {
+        let mut batch = Batch::default();
+        stretches.iter().for_each(|stretch| batch.add(stretch.lane, stretch.end, stretch.words, &mut self.calibration));
+        let records = batch.records();
+        if records == 0 || defined && self.append(block::EVENTS, records, &batch.finish()) {
+            WRITTEN.fetch_add(records, Relaxed);
+        } else {
+            LOST.fetch_add(records, Relaxed);
+            self.output.count_unwritten(records);
+        }
+        stretches.iter().for_each(|stretch| self.recording.ring().release(stretch));
+    }
+
+    fn append(&mut self, kind: u32, events: u64, payload: &[u8]) -> bool {
+        let written = self.output.append(kind, events, payload);
+        written.map_err(|error| self.recording.note_trouble(format!("cannot write {}: {error}", self.output.path.display()))).is_ok()
+    }
+}
