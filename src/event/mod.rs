@@ -65,11 +65,18 @@ pub enum Op {
     Launch(Kernel),
     GraphLaunch(GraphId),
     Copy(Transfer),
-    Fill { bytes: u64 },
+    Fill {
+        bytes: u64,
+    },
     Wait(WaitFor),
     /// The change in totals is a [`MemoryChange`] of its own, since not every change has a call.
-    Alloc { kind: MemoryKind, bytes: u64 },
-    Free { kind: MemoryKind },
+    Alloc {
+        kind: MemoryKind,
+        bytes: u64,
+    },
+    Free {
+        kind: MemoryKind,
+    },
     /// A call of no class above.
     Other,
 }
@@ -149,7 +156,9 @@ pub struct DeviceWork {
 pub enum Work {
     Kernel(Kernel),
     Copy(Transfer),
-    Fill { bytes: u64 },
+    Fill {
+        bytes: u64,
+    },
     /// A graph timed as a whole.
     Graph(GraphId),
 }

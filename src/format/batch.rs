@@ -137,7 +137,8 @@ mod reading {
     impl<'a> Packed<'a> {
         pub fn open(mut payload: &'a [u8]) -> Option<Self> {
             let (records, lanes) = (take(&mut payload)?, take(&mut payload)?);
-            let positions = (0..lanes).map(|_| Some((take(&mut payload)?, take(&mut payload)?))).collect::<Option<_>>()?;
+            let positions =
+                (0..lanes).map(|_| Some((take(&mut payload)?, take(&mut payload)?))).collect::<Option<_>>()?;
             Some(Self { records, positions, rest: payload })
         }
 

@@ -51,7 +51,8 @@ impl Place {
         out.extend(crc32fast::hash(payload).to_le_bytes());
         out.extend(crc32fast::hash(&out[start..]).to_le_bytes());
         out.extend(payload);
-        *self = Place { sequence: self.sequence.wrapping_add(1), events_before: self.events_before.wrapping_add(events) };
+        *self =
+            Place { sequence: self.sequence.wrapping_add(1), events_before: self.events_before.wrapping_add(events) };
     }
 }
 
@@ -95,7 +96,8 @@ mod reading {
         pub fn next(&mut self) -> io::Result<Option<Block<'_>>> {
             while self.have(BLOCK_HEADER_BYTES)? {
                 let header = &self.buffer[self.at..][..BLOCK_HEADER_BYTES];
-                let number = |at: usize, bytes: usize| header[at..at + bytes].iter().rfold(0, |n, &b| n << 8 | u64::from(b));
+                let number =
+                    |at: usize, bytes: usize| header[at..at + bytes].iter().rfold(0, |n, &b| n << 8 | u64::from(b));
                 let mut skip = header[1..].iter().position(|&byte| byte == MARKER[0]).map_or(header.len(), |at| at + 1);
                 if header.starts_with(MARKER) && u64::from(crc32fast::hash(&header[..32])) == number(32, 4) {
                     let (kind, length, checksum) = (number(4, 4) as u32, number(24, 4) as usize, number(28, 4) as u32);

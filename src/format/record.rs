@@ -95,7 +95,9 @@ impl<'a> Record<'a> {
         let start = |kind, device: Option<Device>, fields: [u64; 3]| {
             let device = device.map_or(u16::MAX, |device| device.0);
             let head = kind << 10 | T::FLAG | u64::from(device) << 24 | u64::from(event.thread.0) << 40;
-            Self { fields: [0; MAX_FIELDS], count: 0, text: &[] }.and([head, event.begin.word(), event.end.word()]).and(fields)
+            Self { fields: [0; MAX_FIELDS], count: 0, text: &[] }
+                .and([head, event.begin.word(), event.end.word()])
+                .and(fields)
         };
         match event.what {
             What::Call(call) => {
@@ -123,8 +125,13 @@ impl<'a> Record<'a> {
                     Work::Graph(graph) => start(DEVICE_GRAPH).and([graph.0.into()]),
                 }
             }
-            What::Memory(change) => start(MEMORY, change.device, [change.kind as u64, change.address.0, change.stream.0])
-                .and([change.bytes as u64, change.allocated, change.reserved]),
+            What::Memory(change) => {
+                start(MEMORY, change.device, [change.kind as u64, change.address.0, change.stream.0]).and([
+                    change.bytes as u64,
+                    change.allocated,
+                    change.reserved,
+                ])
+            }
             What::Range(range) => {
                 let codes = range.edge as u64 | (range.kind as u64) << 8;
                 start(RANGE, None, [codes, range.id, pair(range.domain.0, range.name.0)])
@@ -137,7 +144,9 @@ impl<'a> Record<'a> {
             Subject::Thread(thread) => (0, thread.0.into()),
             Subject::Stream(stream) => (1, stream.0),
         };
-        Self { fields: [0; MAX_FIELDS], count: 0, text: &[] }.and([LABEL << 10, at.0, at.0, kind, subject, 0]).with_text(text)
+        Self { fields: [0; MAX_FIELDS], count: 0, text: &[] }
+            .and([LABEL << 10, at.0, at.0, kind, subject, 0])
+            .with_text(text)
     }
 
     /// Gives a range or a label its name as text, which spares the hot path a look-up.
@@ -216,7 +225,12 @@ pub fn decode(words: &[u64], names: &mut impl Naming) -> Decoded {
     let head = word(0);
     let device = Device::from_ordinal(i32::from((head >> 24) as u16));
     let (correlation, stream) = (Correlation(word(4)), Stream(word(5)));
-    let kernel = |name| Kernel { name, shared_bytes: high(6), grid: [low(7), high(7), low(8)], block: [high(8), low(9), high(9)] };
+    let kernel = |name| Kernel {
+        name,
+        shared_bytes: high(6),
+        grid: [low(7), high(7), low(8)],
+        block: [high(8), low(9), high(9)],
+    };
     let transfer = || transfer_from([word(6), word(7)]);
     let memory_kind = |index| MemoryKind::from_code(word(index)).unwrap_or_default();
     let done = |work| What::Device(DeviceWork { device: device.unwrap_or_default(), stream, correlation, work });
@@ -255,8 +269,12 @@ pub fn decode(words: &[u64], names: &mut impl Naming) -> Decoded {
             let name = if high(3) == 0 { names.of_id(high(5)) } else { with_text(words, |text| names.of_text(text)) };
             What::Range(Range { edge, kind, name, domain: names.of_id(low(5)), id: word(4) })
         }
-        LABEL if low(3) == 0 => return Decoded::Label(Subject::Thread(Thread(low(4))), with_text(words, str::to_owned)),
-        LABEL if low(3) == 1 => return Decoded::Label(Subject::Stream(Stream(word(4))), with_text(words, str::to_owned)),
+        LABEL if low(3) == 0 => {
+            return Decoded::Label(Subject::Thread(Thread(low(4))), with_text(words, str::to_owned));
+        }
+        LABEL if low(3) == 1 => {
+            return Decoded::Label(Subject::Stream(Stream(word(4))), with_text(words, str::to_owned));
+        }
         _ => return Decoded::Unknown,
     };
     Decoded::Event(Event { thread: Thread((head >> 40) as u32), begin: Nanos(word(1)), end: Nanos(word(2)), what })

@@ -73,14 +73,17 @@ impl RingCopy {
             return Ok(None);
         }
         let alive = !os::file::try_lock(&file, false);
-        let whole = || Ok::<Vec<_>, io::Error>(read_words(&file, length as usize / 8)?.into_iter().map(Into::into).collect());
+        let whole =
+            || Ok::<Vec<_>, io::Error>(read_words(&file, length as usize / 8)?.into_iter().map(Into::into).collect());
         let mut words = whole()?;
         let Some(control) = Ring::open(&words, token).map(|ring| ring.control_words()) else { return Ok(None) };
         if alive {
             let before = read_words(&file, control)?;
             words = whole()?;
             let after = read_words(&file, control)?;
-            let Some(ring) = Ring::open(&words, token).filter(|ring| ring.control_words() == control) else { return Ok(None) };
+            let Some(ring) = Ring::open(&words, token).filter(|ring| ring.control_words() == control) else {
+                return Ok(None);
+            };
             ring.settle(&before, &after);
         }
         Ok(Some(Self { path, alive, words, token }))

@@ -82,7 +82,8 @@ impl<'a> Ring<'a> {
     /// Lays a ring out in zeroed memory.
     pub fn create(words: &'a [AtomicU64], token: u64) -> Option<Self> {
         let definition_words = words.len() / 128 * 8;
-        let chunks = words.len().checked_sub(header::WORDS + definition_words + 8)? / (CHUNK_WORDS + 1 + lane::WORDS / 2);
+        let chunks =
+            words.len().checked_sub(header::WORDS + definition_words + 8)? / (CHUNK_WORDS + 1 + lane::WORDS / 2);
         let lanes = (chunks / 2).min(MAX_LANES);
         for (index, value) in [
             (header::LANES, lanes),
@@ -143,8 +144,11 @@ impl<'a> Ring<'a> {
             let start = owner % (1 << NUMBER_BITS) * CHUNK;
             let end = (*positions.get(lane)?).min(start + CHUNK);
             let from = self.lanes[lane][lane::DRAINED].load(Relaxed).max(in_file(lane)).max(start);
-            (from < end).then(|| {
-                Stretch { lane, end, chunk, words: &self.chunks[chunk][(from - start) as usize..(end - start) as usize] }
+            (from < end).then(|| Stretch {
+                lane,
+                end,
+                chunk,
+                words: &self.chunks[chunk][(from - start) as usize..(end - start) as usize],
             })
         };
         let mut stretches: Vec<_> = self.owners.iter().enumerate().filter_map(stretch).collect();
@@ -168,7 +172,8 @@ impl<'a> Ring<'a> {
     pub fn status(&self, at: u64, state: u32, calibration: &mut Calibration) -> Status {
         let open_call = |lane: &[AtomicU64; lane::WORDS]| {
             let since = Some(lane[lane::OPEN_SINCE].load(Acquire)).filter(|&since| since != 0)?;
-            let mut words: Vec<_> = lane[lane::OPEN_CALL..][..MAX_FIELDS].iter().map(|word| word.load(Relaxed)).collect();
+            let mut words: Vec<_> =
+                lane[lane::OPEN_CALL..][..MAX_FIELDS].iter().map(|word| word.load(Relaxed)).collect();
             fence(Acquire);
             let begin = calibration.nanos(since);
             (words[0], words[1], words[2]) = (words[0] | IN_NANOS, begin, begin);
@@ -182,7 +187,9 @@ impl<'a> Ring<'a> {
     pub fn set_calibration(&self, calibration: &Calibration) {
         let spare = 1 - self.header[header::KNOTS_IN_USE].load(Relaxed) % 2;
         let words = calibration.ends().into_iter().flat_map(|knot| [knot.ticks, knot.nanos]);
-        words.zip(&self.header[header::KNOTS + 4 * spare as usize..]).for_each(|(word, slot)| slot.store(word, Relaxed));
+        words
+            .zip(&self.header[header::KNOTS + 4 * spare as usize..])
+            .for_each(|(word, slot)| slot.store(word, Relaxed));
         self.header[header::KNOTS_IN_USE].store(spare, Release);
     }
 
@@ -216,7 +223,8 @@ impl<'a> Ring<'a> {
     pub fn pending_definitions(&self, in_file: u64) -> (Vec<u8>, u64) {
         let end = self.header[header::DEFINITIONS_END].load(Acquire);
         let from = self.header[header::DEFINITIONS_DRAINED].load(Relaxed).max(in_file);
-        let byte = |at: u64| (self.definitions[at as usize / 8 % self.definitions.len()].load(Relaxed) >> (at % 8 * 8)) as u8;
+        let byte =
+            |at: u64| (self.definitions[at as usize / 8 % self.definitions.len()].load(Relaxed) >> (at % 8 * 8)) as u8;
         ((from..end).take(size_of_val(self.definitions)).map(byte).collect(), end)
     }
 

@@ -29,7 +29,8 @@ pub fn create_unique(folder: &Path, stem: &str, extension: &str) -> io::Result<(
 
 /// Opens an existing regular file, following no link and waiting on no pipe.
 pub fn open_plain(path: &Path, write: bool) -> io::Result<File> {
-    let file = OpenOptions::new().read(true).write(write).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)?;
+    let file =
+        OpenOptions::new().read(true).write(write).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)?;
     if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("it is not a regular file")) }
 }
 

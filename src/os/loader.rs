@@ -75,7 +75,8 @@ impl Object<'_> {
             let Some(table) = self.table::<u32>(DT_GNU_HASH) else {
                 return (0..*self.table::<u32>(DT_HASH)?.add(1)).find_map(defined);
             };
-            let hash = name.to_bytes().iter().fold(5381u32, |hash, &byte| hash.wrapping_mul(33).wrapping_add(byte.into()));
+            let hash =
+                name.to_bytes().iter().fold(5381u32, |hash, &byte| hash.wrapping_mul(33).wrapping_add(byte.into()));
             let (bucket_count, first_hashed, bloom_words) = (*table, *table.add(1), *table.add(2));
             let buckets = table.add(4 + 2 * bloom_words as usize);
             let first = *buckets.add(hash.checked_rem(bucket_count)? as usize);

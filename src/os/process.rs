@@ -23,7 +23,8 @@ pub fn identity() -> Identity {
     let mut command = fs::read("/proc/self/cmdline").unwrap_or_default();
     command.truncate(MAX_COMMAND_BYTES);
     // The program's name comes in parentheses and may hold anything. The start time is the 20th field after it.
-    let start_time = text("/proc/self/stat").rsplit(')').next().and_then(|s| s.split_whitespace().nth(19)?.parse().ok());
+    let start_time =
+        text("/proc/self/stat").rsplit(')').next().and_then(|s| s.split_whitespace().nth(19)?.parse().ok());
     Identity {
         host: host_name(),
         pid: std::process::id(),

@@ -74,7 +74,8 @@ fn current_or_first() -> Option<&'static Recording> {
         let mut state = STATE.lock();
         if let State::Armed(settings) = &*state {
             let settings = settings.clone();
-            begin(&mut state, settings).unwrap_or_else(|why| os::say(format_args!("{why}; the program runs on untraced")));
+            begin(&mut state, settings)
+                .unwrap_or_else(|why| os::say(format_args!("{why}; the program runs on untraced")));
         }
         current()
     })

@@ -45,7 +45,9 @@ impl Output {
 
     pub fn count_unwritten(&mut self, events: u64) {
         self.unwritten += events;
-        let _ = self.check_descriptor().and_then(|()| self.file.write_all_at(&self.unwritten.to_le_bytes(), block::UNWRITTEN_AT));
+        let _ = self
+            .check_descriptor()
+            .and_then(|()| self.file.write_all_at(&self.unwritten.to_le_bytes(), block::UNWRITTEN_AT));
     }
 
     /// On an old kernel we share the host's descriptors, and it may have closed ours and reused the number.

@@ -48,7 +48,8 @@ impl SharedMemory {
                      events (GPUTAP_RING_DIR names another place)",
                     folder.display()
                 );
-                let words = mapping::map(None, MAX_BYTES as usize).map_err(|error| format!("no memory for the ring: {error}"))?;
+                let words = mapping::map(None, MAX_BYTES as usize)
+                    .map_err(|error| format!("no memory for the ring: {error}"))?;
                 (words, None, Some(why))
             }
         };

@@ -135,6 +135,10 @@ impl Writer {
 
     fn append(&mut self, kind: u32, events: u64, payload: &[u8]) -> bool {
         let written = self.output.append(kind, events, payload);
-        written.map_err(|error| self.recording.note_trouble(format!("cannot write {}: {error}", self.output.path.display()))).is_ok()
+        written
+            .map_err(|error| {
+                self.recording.note_trouble(format!("cannot write {}: {error}", self.output.path.display()))
+            })
+            .is_ok()
     }
 }

@@ -86,8 +86,12 @@ impl Assembler {
                         self.process.last_seen = self.process.last_seen.max(event.end);
                         visit(&event, &self.process);
                     }
-                    Decoded::Label(Subject::Thread(thread), name) => drop(self.process.thread_names.insert(thread, name)),
-                    Decoded::Label(Subject::Stream(stream), name) => drop(self.process.stream_names.insert(stream, name)),
+                    Decoded::Label(Subject::Thread(thread), name) => {
+                        drop(self.process.thread_names.insert(thread, name))
+                    }
+                    Decoded::Label(Subject::Stream(stream), name) => {
+                        drop(self.process.stream_names.insert(stream, name))
+                    }
                     Decoded::Unknown => self.unknown_events += 1,
                 })?;
             }
@@ -129,7 +133,9 @@ impl Assembler {
 
     fn take_status(&mut self, status: meta::Status) {
         let open_call = |open: &meta::Words| match record::decode(&open.words, self) {
-            Decoded::Event(Event { thread, begin, what: What::Call(call), .. }) => Some(OpenCall { thread, since: begin, call }),
+            Decoded::Event(Event { thread, begin, what: What::Call(call), .. }) => {
+                Some(OpenCall { thread, since: begin, call })
+            }
             _ => None,
         };
         self.process.open_calls = status.open_calls.iter().filter_map(open_call).collect();
@@ -150,9 +156,15 @@ impl Assembler {
         let Damage { blocks, bytes, events } = self.damage;
         let (ring_full, unknown) = (self.process.dropped, self.unknown_events);
         let warnings = [
-            (ring_full > 0, format!("{ring_full} events were dropped because they came faster than they could be written")),
+            (
+                ring_full > 0,
+                format!("{ring_full} events were dropped because they came faster than they could be written"),
+            ),
             (unwritten > 0, format!("{unwritten} events were lost because the trace file could not be written")),
-            (blocks > 0 || bytes > 0, format!("the file is damaged: {blocks} blocks ({bytes} bytes, {events} events) are missing")),
+            (
+                blocks > 0 || bytes > 0,
+                format!("the file is damaged: {blocks} blocks ({bytes} bytes, {events} events) are missing"),
+            ),
             (!self.started, "the file's first block is missing, so it is not known which process this was".into()),
             (self.lacks_names, "some names are missing, and show as \"(name lost)\"".into()),
             (unknown > 0, format!("{unknown} events are of kinds that only a newer gputap reads")),

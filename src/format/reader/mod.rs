@@ -37,7 +37,11 @@ pub fn read_stream(source: impl Read, mut visit: impl FnMut(&Event, &Process)) -
     assemble(source, None, &mut visit)
 }
 
-fn assemble(mut source: impl Read, ring: Option<RingCopy>, visit: &mut impl FnMut(&Event, &Process)) -> io::Result<Process> {
+fn assemble(
+    mut source: impl Read,
+    ring: Option<RingCopy>,
+    visit: &mut impl FnMut(&Event, &Process),
+) -> io::Result<Process> {
     let unwritten = read_header(&mut source)?;
     let mut assembler = Assembler::default();
     let mut blocks = Blocks::new(source);
@@ -106,7 +110,9 @@ fn read_header(source: &mut impl Read) -> io::Result<u64> {
     let invalid = |message: String| Err(io::Error::new(io::ErrorKind::InvalidData, message));
     let mut header = Vec::new();
     source.take(FILE_HEADER_BYTES as u64).read_to_end(&mut header)?;
-    let ([_, version, unwritten], true) = (header.as_chunks::<8>().0.try_into().unwrap_or([[0; 8]; 3]), is_trace(&header)) else {
+    let ([_, version, unwritten], true) =
+        (header.as_chunks::<8>().0.try_into().unwrap_or([[0; 8]; 3]), is_trace(&header))
+    else {
         return invalid(if header.is_empty() { "it is empty" } else { "it is not a gputap trace" }.into());
     };
     match u64::from_le_bytes(version) as u32 {
