@@ -1,0 +1,185 @@
+//! The devices' timeline. An operation's start and end are settled when it is submitted; nothing ticks.
+
+use crate::copy::Transfer;
+use crate::fill::Fill;
+use crate::host_jobs::{HostFunction, Job, JobKey};
+use crate::launch::Launch;
+use crate::observer::{CopyEnd, Detail, Operation, WaitKind};
+use crate::prelude::*;
+use crate::{call, event, state};
+
+/// From a call to the earliest start of its work.
+const SUBMIT_NS: u64 = 2000;
+/// How many unfinished operations a stream holds before a call that adds one blocks.
+const QUEUE_DEPTH: usize = 8192;
+
+/// A place in the order of work: reached when `time` has come and the host jobs up to `job` are done.
+#[derive(Clone, Copy, Default)]
+pub struct Point {
+    pub time: u64,
+    pub job: JobKey,
+}
+
+impl Point {
+    pub fn and(self, other: Self) -> Self {
+        Self { time: self.time.max(other.time), job: self.job.max(other.job) }
+    }
+}
+
+/// What a stream or a graph node can hold.
+#[derive(Clone)]
+pub enum Work {
+    Kernel(Launch),
+    Copy(Box<Transfer>),
+    Fill(Fill),
+    Host(HostFunction),
+    /// A graph that the node owns.
+    Child(Handle),
+    Empty,
+    WaitEvent(Handle),
+    RecordEvent(Handle),
+    Alloc {
+        address: u64,
+        bytes: u64,
+        device: usize,
+    },
+    Free(u64),
+}
+
+/// The node of an executable graph that work comes from. Zero for other work.
+#[derive(Clone, Copy, Default)]
+pub struct Origin {
+    pub graph_id: u32,
+    pub node_id: u64,
+}
+
+impl Call {
+    /// Runs work on a resolved stream, or adds it to the stream's capture.
+    pub fn submit(&mut self, stream: Handle, work: Work) -> Result {
+        self.note(|line| line.work(&work));
+        if self.streams[stream].capture.is_some() {
+            return self.capture(stream, work);
+        }
+        self.use_stream(stream)?;
+        let (start, end) = self.execute(stream, &work, Origin::default());
+        self.note(|line| line.times(&work, start, end));
+        self.wait_for_room(stream, end);
+        Ok(())
+    }
+
+    pub fn wait_for_room(&mut self, stream: Handle, end: u64) {
+        let queue = &mut self.streams[stream].queue;
+        queue.push_back(end);
+        if let Some(time) = (queue.len() > QUEUE_DEPTH).then(|| queue.pop_front()).flatten() {
+            self.wait(Point { time, ..Point::default() });
+        }
+    }
+
+    /// What new work on a stream comes after. The legacy stream and the blocking streams wait for each other.
+    pub fn tail(&self, stream: Handle) -> Point {
+        let found = &self.streams[stream];
+        let context = &self.contexts[found.context];
+        match (stream == context.legacy, found.blocking) {
+            (true, _) => context.blocking_done,
+            (false, true) => found.done.and(self.streams[context.legacy].done),
+            (false, false) => found.done,
+        }
+    }
+
+    /// Makes a stream's later work come after `point`.
+    pub fn extend(&mut self, stream: Handle, point: Point) {
+        let point = point.and(self.tail(stream));
+        let found = &mut self.streams[stream];
+        found.done = point;
+        let (context, blocking) = (found.context, found.blocking);
+        let context = &mut self.contexts[context];
+        context.done = context.done.and(point);
+        if blocking {
+            context.blocking_done = context.blocking_done.and(point);
+        }
+    }
+
+    /// Puts work on the timeline, and gives its start and end. It never releases the lock.
+    pub fn execute(&mut self, stream: Handle, work: &Work, origin: Origin) -> (u64, u64) {
+        let mut point = self.tail(stream);
+        let start = point.time.max(state::now() + SUBMIT_NS);
+        point.time = start.saturating_add(match work {
+            Work::Kernel(launch) => self.settings.kernel_ns(launch.kernel.text()),
+            Work::Copy(transfer) => transfer.duration(),
+            Work::Fill(fill) => fill.duration(),
+            _ => 0,
+        });
+        // Data moves at once, unless a host function that may write it has yet to run.
+        let held_back = !self.jobs.done_through(point.job);
+        match work {
+            Work::Copy(transfer) if held_back => point.job = self.jobs.add(start, Job::Copy(transfer.clone())),
+            Work::Copy(transfer) => self.memory.copy(transfer),
+            Work::Fill(fill) if held_back => point.job = self.jobs.add(start, Job::Fill(*fill)),
+            Work::Fill(fill) => self.memory.fill(fill),
+            Work::Host(function) => point.job = self.jobs.add(start, Job::Host(*function)),
+            Work::WaitEvent(event) => point = point.and(self.events.get(*event).map_or(point, event::Event::point)),
+            Work::RecordEvent(event) => {
+                if let Ok(event) = self.events.get_mut(*event) {
+                    event.mark = event::Mark::At(point);
+                }
+            }
+            Work::Alloc { address, bytes, device } => self.memory.back_graph_allocation(*address, *bytes, *device),
+            Work::Free(address) => drop(self.release(*address)),
+            Work::Kernel(_) | Work::Child(_) | Work::Empty => {}
+        }
+        self.extend(stream, point);
+        if let Some(detail) = call::OBSERVER.get().and_then(|_| self.detail(work)) {
+            self.announce(stream, detail, (start, point.time), origin);
+        }
+        (start, point.time)
+    }
+
+    fn detail(&self, work: &Work) -> Option<Detail> {
+        Some(match work {
+            Work::Kernel(Launch { kernel, grid, block, shared, .. }) => {
+                Detail::Kernel { name: kernel.name.as_ptr(), grid: *grid, block: *block, shared: *shared }
+            }
+            Work::Copy(transfer) => {
+                let (from, to) = (&transfer.from, &transfer.to);
+                let [source, target] = [from, to].map(|side| {
+                    let context_id = self.contexts.get(side.context).map_or(0, |context| context.id);
+                    CopyEnd { kind: side.kind, device: side.device as u32, context_id }
+                });
+                let reaches = |a: Handle, b: Handle| self.contexts.get(a).is_ok_and(|found| found.peers.contains(&b));
+                let direct = reaches(from.context, to.context) || reaches(to.context, from.context);
+                let (bytes, asynchronous, staged) = (transfer.bytes(), transfer.asynchronous, !direct);
+                Detail::Copy { from: source, to: target, bytes, asynchronous, staged: staged && transfer.is_peer() }
+            }
+            Work::Fill(fill) => Detail::Fill {
+                kind: fill.kind,
+                value: fill.value,
+                bytes: fill.bytes(),
+                asynchronous: fill.asynchronous,
+            },
+            _ => return None,
+        })
+    }
+
+    pub fn announce(&self, stream: Handle, detail: Detail, (start, end): (u64, u64), origin: Origin) {
+        let (Some(observer), Ok(stream)) = (call::OBSERVER.get(), self.streams.get(stream)) else { return };
+        let context = &self.contexts[stream.context];
+        (observer.operation)(&Operation {
+            detail,
+            start,
+            end,
+            device: context.device as u32,
+            context_id: context.id,
+            stream_id: stream.id,
+            correlation: self.correlation,
+            graph_id: origin.graph_id,
+            node_id: origin.node_id,
+        });
+    }
+
+    /// Blocks the host until `point`, as a call of the wait class does.
+    pub fn block(&mut self, point: Point, stream: Handle, kind: WaitKind, event_id: u32) {
+        let start = state::now();
+        self.wait(point);
+        self.announce(stream, Detail::Wait { kind, event_id }, (start, state::now()), Origin::default());
+    }
+}
