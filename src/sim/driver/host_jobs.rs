@@ -85,7 +85,7 @@ api! { c;
         let stream = c.stream(stream)?;
         c.submit(stream, Work::Host(HostFunction::Plain(function.ok_or(INVALID_VALUE)?, data)))
     }
-    13020 fn cuLaunchHostFunc_v2 | cuLaunchHostFunc_v2_ptsz (
+    13010 fn cuLaunchHostFunc_v2 | cuLaunchHostFunc_v2_ptsz (
         stream: Handle, function: Option<HostFn>, data: usize, sync_mode: u32,
     ) {
         valid(sync_mode <= 1)?;

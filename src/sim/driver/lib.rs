@@ -34,6 +34,7 @@ mod observer;
 mod os;
 mod pointers;
 mod pool;
+mod refused;
 mod settings;
 mod state;
 mod status;

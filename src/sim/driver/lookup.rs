@@ -7,7 +7,7 @@ use crate::call::Export;
 use crate::prelude::*;
 use crate::*;
 
-static FILES: [&[&Export]; 20] = [
+static FILES: [&[&Export]; 21] = [
     alloc::EXPORTS,
     array::EXPORTS,
     capture::EXPORTS,
@@ -25,6 +25,7 @@ static FILES: [&[&Export]; 20] = [
     memory_query::EXPORTS,
     module::EXPORTS,
     pool::EXPORTS,
+    refused::EXPORTS,
     stream::EXPORTS,
     vmm::EXPORTS,
     EXPORTS,
@@ -32,6 +33,11 @@ static FILES: [&[&Export]; 20] = [
 
 /// Per-thread default streams came with CUDA 7.
 const PER_THREAD_SINCE: u32 = 7000;
+
+/// NVRTC asks for this private table, and does without it.
+const COMPILER_TABLE: u128 = 0xda91_51d3_3ae6_cc41_a5c0_4f26_d533_e328;
+const NEEDS_RUNTIME: &str = "this program needs NVIDIA's runtime library (as PyTorch does), which cannot run on the \
+    simulator; run it on a GPU, without --simulate";
 
 const FOUND: u32 = 0;
 const NO_SUCH_SYMBOL: u32 = 1;
@@ -76,12 +82,12 @@ api! { c;
     }
     3000 fn cuGetExportTable(out: Out<usize>, id: In<[u8; 16]>) {
         static TOLD: Once = Once::new();
-        TOLD.call_once(|| os::complain(
-            "this program needs NVIDIA's runtime library (as PyTorch does), which cannot run on the simulator; \
-             run it on a GPU, without --simulate",
-        ));
-        out.set(0)?;
-        id.get().and(Err(NOT_SUPPORTED))
+        let id = u128::from_be_bytes(id.get()?);
+        c.note(|line| line.text("table", &format!("{id:032x}")));
+        if id != COMPILER_TABLE {
+            TOLD.call_once(|| os::complain(NEEDS_RUNTIME));
+        }
+        out.set(0).and(Err(NOT_SUPPORTED))
     }
     2020 fn cuDriverGetVersion(out: Out<u32>) {
         out.set(c.settings.version)
