@@ -15,7 +15,8 @@ def traced_exports():
     names = exports(support.real_driver(13))
     traced = (
         r"cu(Launch(?!HostFunc|CooperativeKernelMultiDevice)|GraphLaunch|Memcpy|Memset|(Ctx|Stream|Event)Synchronize"
-        r"|MemAlloc|MemFree|MemHost(Alloc|Register|Unregister)|MemCreate|MemRelease|(Mipmapped)?Array(3D)?(Create|Destroy))"
+        r"|MemAlloc|MemFree|MemHost(Alloc|Register|Unregister)|MemCreate|MemRelease"
+        r"|(Mipmapped)?Array(3D)?(Create|Destroy))"
     )
     still_current = r"cu(CtxSynchronize|Memcpy(3D)?BatchAsync|MemHostRegister)$"
     return {n for n in names if re.match(traced, n) and (f"{n}_v2" not in names or re.match(still_current, n))}

@@ -32,10 +32,10 @@ static void *resolve(const char *name, void *linked) {
     if (!strcmp(way, "dlsym")) return driver_symbol(name);
     char base[64];
     snprintf(base, sizeof base, "%.*s", (int)strcspn(name, "_"), name);
-    cuuint64_t flags = strstr(name, "_pt") ? CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM : CU_GET_PROC_ADDRESS_DEFAULT;
+    cuuint64_t flags = strstr(name, "_pt") ? CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM : 0;
+    __typeof__(cuGetProcAddress_v2) *look_up = driver_symbol("cuGetProcAddress_v2");
     void *found;
-    OK(((__typeof__(cuGetProcAddress_v2) *)driver_symbol("cuGetProcAddress_v2"))(base, &found, version_of(name), flags,
-                                                                                 NULL));
+    OK(look_up(base, &found, version_of(name), flags, NULL));
     CHECK(found);
     return found;
 }
@@ -46,7 +46,8 @@ static void *resolve(const char *name, void *linked) {
 #define LINKED(name) (void *)name
 #endif
 
-#define CALL(name, ...) expect_equal(0, ((__typeof__(name) *)resolve(#name, LINKED(name)))(__VA_ARGS__), #name, __LINE__)
+#define CALL(name, ...) \
+    expect_equal(0, ((__typeof__(name) *)resolve(#name, LINKED(name)))(__VA_ARGS__), #name, __LINE__)
 #define SYNC(name, ...) (CALL(name, __VA_ARGS__), CALL(name##_ptds, __VA_ARGS__))
 /* S stands for the stream: one of the program's own, then 0 in the per-thread form. */
 #define ASYNC(name, ...) (S = stream, CALL(name, __VA_ARGS__), S = 0, CALL(name##_ptsz, __VA_ARGS__))
@@ -226,7 +227,8 @@ static void allocations(void) {
 
     size_t size = 2 << 20;
     CUmemGenericAllocationHandle physical;
-    CALL(cuMemCreate, &physical, size, &(CUmemAllocationProp){.type = CU_MEM_ALLOCATION_TYPE_PINNED, .location = here}, 0);
+    CUmemAllocationProp properties = {.type = CU_MEM_ALLOCATION_TYPE_PINNED, .location = here};
+    CALL(cuMemCreate, &physical, size, &properties, 0);
     CALL(cuMemAddressReserve, &address, size, 0, 0, 0);
     CALL(cuMemMap, address, size, 0, physical, 0);
     CALL(cuMemSetAccess, address, size, &(CUmemAccessDesc){here, CU_MEM_ACCESS_FLAGS_PROT_READWRITE}, 1);

@@ -11,7 +11,9 @@ struct Large {
 
 __device__ int counters[4];
 
-__global__ void mixed(float *out, int count, Padded padded, char mode) { *out = count + padded.value + mode + counters[0]; }
+__global__ void mixed(float *out, int count, Padded padded, char mode) {
+    *out = count + padded.value + mode + counters[0];
+}
 
 extern "C" __global__ void large(int *out, Large large) { *out = large.bytes[7000]; }
 

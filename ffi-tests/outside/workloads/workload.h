@@ -11,6 +11,7 @@
 
 #define EXPECT(expected, expression) expect_equal((long long)(expected), (long long)(expression), #expression, __LINE__)
 #define OK(call) EXPECT(0, call)
+#define FAILS(error, call) EXPECT(CUDA_ERROR_##error, call)
 #define CHECK(condition) EXPECT(1, !!(condition))
 
 static inline void expect_equal(long long expected, long long got, const char *text, int line) {

@@ -141,7 +141,7 @@ impl Call {
     }
 
     pub fn run(&mut self, export: &Export, body: &dyn Fn(&mut Call) -> Result) -> u32 {
-        self.line = self.log.is_on().then(|| Line::of_call(export));
+        self.line = self.log.is_on().then(|| Line::of_call(export.name(), export.class));
         let status = code(self.admit(export).and_then(|()| body(self)));
         if let Some(line) = self.line.take() {
             let (totals, correlation) = (self.memory.totals, self.correlation);

@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering;
 
 use crate::call::{self, Export};
+use crate::log::Line;
 use crate::observer::{Driver, Identity, Object, Observer};
 use crate::prelude::*;
 use crate::{context, graph, os, state};
@@ -40,21 +41,26 @@ extern "C" fn gputapSimLaunchUnseen(function: Handle, stream: Handle) -> u32 {
 #[unsafe(no_mangle)]
 extern "C" fn gputapSimAttach(observer: &'static Observer) -> Driver {
     let _ = call::OBSERVER.set(observer);
-    Driver { version: state::lock().settings.version, now, device_clock, identify, fault }
+    let settings = &state::lock().settings;
+    Driver { version: settings.version, drift_ppm: settings.drift_ppm, now, identify, fault, log }
 }
 
 extern "C" fn now() -> u64 {
     state::now()
 }
 
-extern "C" fn device_clock(device: u32, time: u64) -> u64 {
-    state::lock().device_clock(device as usize, time)
+extern "C" fn fault(function: Text) -> u32 {
+    let function = function.text().unwrap_or_default().to_string_lossy();
+    state::lock().settings.fault(&function).map_or(0, |error| error.0)
 }
 
-extern "C" fn fault(function: *const u8, length: usize) -> u32 {
-    // SAFETY: the simulated CUPTI passes the parts of a `&str`.
-    let function = unsafe { str::from_utf8_unchecked(std::slice::from_raw_parts(function, length)) };
-    state::lock().settings.fault(function).map_or(0, |error| error.0)
+extern "C" fn log(function: Text, status: u32) {
+    let mut state = state::lock();
+    if state.log.is_on() {
+        let line = Line::of_call(&function.text().unwrap_or_default().to_string_lossy(), "");
+        let line = line.finish(status, 0, &state.memory.totals);
+        state.log.write(line);
+    }
 }
 
 extern "C" fn identify(object: Object, handle: Handle, out: &mut Identity) -> bool {

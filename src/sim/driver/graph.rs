@@ -184,7 +184,8 @@ api! { c;
     }
     10000 fn cuGraphNodeFindInClone(out: Out<Handle>, original: Handle, clone: Handle) {
         c.nodes.get(original)?;
-        out.set(*c.graphs.get(clone)?.nodes.iter().find(|node| c.nodes[**node].original == original).ok_or(INVALID_VALUE)?)
+        let found = c.graphs.get(clone)?.nodes.iter().find(|node| c.nodes[**node].original == original);
+        out.set(*found.ok_or(INVALID_VALUE)?)
     }
     10000 fn cuGraphDestroyNode(node: Handle) {
         let graph = c.nodes.get(node)?.graph;
@@ -205,7 +206,9 @@ api! { c;
     10000 fn cuGraphRemoveDependencies(graph: Handle, from: In<Handle>, to: In<Handle>, count: usize) {
         c.change_edges(graph, from.slice(count)?, to.slice(count)?, false)
     }
-    12030 fn cuGraphRemoveDependencies_v2(graph: Handle, from: In<Handle>, to: In<Handle>, _edges: usize, count: usize) {
+    12030 fn cuGraphRemoveDependencies_v2(
+        graph: Handle, from: In<Handle>, to: In<Handle>, _edges: usize, count: usize,
+    ) {
         Call::cuGraphRemoveDependencies(c, graph, from, to, count)
     }
     10000 fn cuGraphGetNodes(graph: Handle, out: Out<Handle>, count: Out<usize>) {

@@ -1,4 +1,4 @@
-//! The parameters of each kind of graph node: adding a node, reading it, and changing it in a graph or an executable one.
+//! The parameters of each kind of graph node: adding a node, reading it, and changing it.
 
 use std::sync::Arc;
 

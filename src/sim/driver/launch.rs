@@ -208,8 +208,8 @@ api! { c;
     }
     2000 fn cuLaunchGridAsync(function: Handle, width: i32, height: i32, stream: Handle) as launch {
         let Prepared { block, shared, ref arguments } = c.functions.get(function)?.prepared;
-        let (geometry, arguments) = (Geometry { grid: [width as u32, height as u32, 1], block, shared }, arguments.clone());
-        c.launch_packed(function, geometry, stream, arguments)
+        let (grid, arguments) = ([width as u32, height as u32, 1], arguments.clone());
+        c.launch_packed(function, Geometry { grid, block, shared }, stream, arguments)
     }
     2000 fn cuLaunchGrid(function: Handle, width: i32, height: i32) as launch {
         Call::cuLaunchGridAsync(c, function, width, height, 0)

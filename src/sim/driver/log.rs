@@ -6,7 +6,6 @@ use std::io::Write as _;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering;
 
-use crate::call::Export;
 use crate::memory::Totals;
 use crate::settings::NEVER;
 use crate::work::Work;
@@ -56,10 +55,10 @@ pub struct Line {
 }
 
 impl Line {
-    pub fn of_call(export: &Export) -> Self {
+    pub fn of_call(function: &str, class: &str) -> Self {
         let mut line = Self::default();
-        line.text("function", export.name());
-        match export.class {
+        line.text("function", function);
+        match class {
             "" => line.value("class", "null"),
             class => line.text("class", class),
         }

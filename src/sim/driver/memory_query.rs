@@ -101,7 +101,9 @@ api! { c;
         location.device().and(valid(flags == 0))?;
         c.hint(address, bytes, stream)
     }
-    6000 fn cuStreamAttachMemAsync | cuStreamAttachMemAsync_ptsz (stream: Handle, address: u64, bytes: u64, flags: u32) {
+    6000 fn cuStreamAttachMemAsync | cuStreamAttachMemAsync_ptsz (
+        stream: Handle, address: u64, bytes: u64, flags: u32,
+    ) {
         valid([1, 2, 4].contains(&flags))?;
         c.hint(address, bytes, stream)
     }

@@ -4,6 +4,8 @@
 
 use std::ffi::{c_char, c_void};
 
+use crate::pointers::Text;
+
 /// What CUPTI hands to `gputapSimAttach`.
 #[repr(C)]
 pub struct Observer {
@@ -21,14 +23,15 @@ pub struct Observer {
 #[repr(C)]
 pub struct Driver {
     pub version: u32,
+    pub drift_ppm: f64,
     /// The present on the timeline of `Operation`.
     pub now: extern "C" fn() -> u64,
-    /// A time on that timeline, as a device's clock shows it.
-    pub device_clock: extern "C" fn(device: u32, time: u64) -> u64,
     /// Fills `Identity` for a handle, if it is alive.
     pub identify: extern "C" fn(Object, handle: u64, &mut Identity) -> bool,
     /// Counts a call against `GPUTAP_SIM_FAULT`, and gives the status that it is to fail with, or 0.
-    pub fault: extern "C" fn(function: *const u8, length: usize) -> u32,
+    pub fault: extern "C" fn(function: Text) -> u32,
+    /// Adds a call to the log.
+    pub log: extern "C" fn(function: Text, status: u32),
 }
 
 #[repr(C)]

@@ -2,7 +2,8 @@
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::io::Write;
-use std::ptr::NonNull;
+use std::ptr::{NonNull, null_mut};
+use std::sync::atomic::{AtomicPtr, Ordering};
 
 unsafe extern "C" {
     safe fn __errno_location() -> *mut c_int;
@@ -32,8 +33,34 @@ pub fn system_thread() -> u32 {
     unsafe { syscall(if cfg!(target_arch = "aarch64") { 178 } else { 186 }) as u32 }
 }
 
-pub fn in_forked_child(handler: extern "C" fn()) {
-    pthread_atfork(0, 0, handler);
+/// A value made on first use and never dropped, so it can be used from `atexit`.
+pub struct PerProcess<T>(AtomicPtr<T>);
+
+impl<T: Sync> PerProcess<T> {
+    pub const fn new() -> Self {
+        Self(AtomicPtr::new(null_mut()))
+    }
+
+    /// `in_child` runs in a forked child, and must call `abandon`.
+    pub fn get(&self, in_child: extern "C" fn(), make: impl Fn() -> T) -> &T {
+        loop {
+            // SAFETY: the pointer is null or comes from the box below, which is never freed once published.
+            if let Some(value) = unsafe { self.0.load(Ordering::Acquire).as_ref() } {
+                return value;
+            }
+            let fresh = Box::into_raw(Box::new(make()));
+            pthread_atfork(0, 0, in_child);
+            if self.0.compare_exchange(null_mut(), fresh, Ordering::AcqRel, Ordering::Acquire).is_err() {
+                // SAFETY: another thread was first, so this box is still ours alone.
+                drop(unsafe { Box::from_raw(fresh) });
+            }
+        }
+    }
+
+    /// Another thread may have held a lock in the value at the fork, so a child starts over with a new one.
+    pub fn abandon(&self) {
+        self.0.store(null_mut(), Ordering::Release);
+    }
 }
 
 pub fn keeping_errno<T>(body: impl FnOnce() -> T) -> T {

@@ -25,7 +25,7 @@ impl<T: Copy> In<T> {
         Self(std::ptr::null())
     }
 
-    /// A pointer to hand to the program. The driver must not read through it.
+    /// A pointer for other code to read through while `items` lives.
     pub fn lend(items: &[T]) -> Self {
         Self(items.as_ptr())
     }

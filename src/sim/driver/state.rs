@@ -1,8 +1,7 @@
 //! Everything that the driver knows, behind one lock, and how it passes through `fork`.
 
 use std::collections::BTreeMap;
-use std::ptr::null_mut;
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
 use crate::handles::Table;
@@ -59,7 +58,7 @@ pub struct Shared {
     pub changed: Condvar,
 }
 
-static SHARED: AtomicPtr<Shared> = AtomicPtr::new(null_mut());
+static SHARED: os::PerProcess<Shared> = os::PerProcess::new();
 
 /// Whether this process or an ancestor has called `cuInit`. CUDA cannot be used in a child forked after that.
 pub static EVER_INITIALIZED: AtomicBool = AtomicBool::new(false);
@@ -72,25 +71,14 @@ pub fn now() -> u64 {
     os::monotonic() + SKIPPED.load(Ordering::Relaxed)
 }
 
-/// Another thread may have held the lock at the fork, so the child abandons the whole state.
-extern "C" fn abandon() {
-    SHARED.store(null_mut(), Ordering::Release);
-}
-
 pub fn shared() -> &'static Shared {
-    loop {
-        // SAFETY: the pointer is null or comes from the box below, which is never freed once published.
-        if let Some(shared) = unsafe { SHARED.load(Ordering::Acquire).as_ref() } {
-            return shared;
-        }
-        let state = State { settings: Settings::from_environment(), log: log::Log::new(), ..State::default() };
-        let fresh = Box::into_raw(Box::new(Shared { state: Mutex::new(state), changed: Condvar::new() }));
-        os::in_forked_child(abandon);
-        if SHARED.compare_exchange(null_mut(), fresh, Ordering::AcqRel, Ordering::Acquire).is_err() {
-            // SAFETY: another thread was first, so this box is still ours alone.
-            drop(unsafe { Box::from_raw(fresh) });
-        }
+    extern "C" fn abandon() {
+        SHARED.abandon();
     }
+    SHARED.get(abandon, || {
+        let state = State { settings: Settings::from_environment(), log: log::Log::new(), ..State::default() };
+        Shared { state: Mutex::new(state), changed: Condvar::new() }
+    })
 }
 
 pub fn lock() -> MutexGuard<'static, State> {
