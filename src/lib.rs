@@ -16,6 +16,14 @@ mod format;
 mod recorder;
 
 #[cfg(feature = "cli")]
+mod import;
+
+#[cfg(feature = "cli")]
+mod analysis;
+
+mod export;
+
+#[cfg(feature = "cli")]
 mod cli;
 
 #[cfg(feature = "cli")]

@@ -1,5 +1,59 @@
-//! The `gputap` command.
+//! The `gputap` command: its arguments, and how it ends.
 
-pub fn main() -> std::process::ExitCode {
-    std::process::ExitCode::FAILURE
+#![deny(unsafe_code)]
+
+mod cache;
+mod carried;
+mod demo;
+mod export;
+mod input;
+mod install;
+mod report;
+mod run;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// What went wrong and what to do about it, as one line for the user.
+type Result<T = ()> = std::result::Result<T, String>;
+
+/// Traces what a program asks of the GPU, and reports what happened.
+#[derive(Parser)]
+#[command(name = "gputap", version, after_help = "Try `gputap demo`, which needs no GPU.")]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a program and record its CUDA calls
+    Run(run::Arguments),
+    /// Say what happened in a trace
+    Report(report::Arguments),
+    /// Convert a trace for another tool
+    Export(export::Arguments),
+    /// Install the libraries, the headers, and files for pkg-config and CMake
+    Install(install::Arguments),
+    /// Trace a small built-in program on the simulated driver, and report on it
+    Demo(demo::Arguments),
+    #[command(hide = true, name = demo::WORKLOAD_COMMAND)]
+    DemoWorkload,
+    #[command(hide = true, name = run::WITNESS_COMMAND)]
+    Witness,
+}
+
+pub fn main() -> ExitCode {
+    let done = match Arguments::parse().command {
+        Command::Run(arguments) => return run::main(arguments),
+        Command::Report(arguments) => report::main(&arguments),
+        Command::Export(arguments) => export::main(&arguments),
+        Command::Install(arguments) => install::main(&arguments),
+        Command::Demo(arguments) => demo::main(arguments),
+        Command::DemoWorkload => demo::workload(),
+        Command::Witness => run::witness(),
+    };
+    done.map_err(terminal::say).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }

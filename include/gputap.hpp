@@ -1,0 +1,5 @@
+// gputap for C++.
+
+#pragma once
+
+#include "gputap.h"

@@ -1,0 +1,138 @@
+//! The figures of one process. `None` means that the trace does not tell.
+
+use serde::Serialize;
+
+use crate::event::{Device, Direction, Nanos, Process};
+
+#[derive(Clone, Debug)]
+pub struct Summary {
+    pub process: Process,
+    /// The begin of the earliest event.
+    pub first_seen: Option<Nanos>,
+    pub calls: Classes<Spent>,
+    /// The calls whose work went into a graph.
+    pub captured_calls: u64,
+    pub failures: Vec<Failure>,
+    /// The longest first, then the most frequent. So are `ranges`.
+    pub kernels: Vec<KernelRow>,
+    pub copies: Vec<CopyRow>,
+    pub ranges: Vec<RangeRow>,
+    pub devices: Vec<DeviceRow>,
+    pub peak_pinned_bytes: Option<u64>,
+    /// The process's own warnings, and what the analysis could not tell.
+    pub warnings: Vec<String>,
+}
+
+/// One value for each class of call.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Classes<T> {
+    pub launch: T,
+    pub graph_launch: T,
+    pub memcpy: T,
+    pub memset: T,
+    pub wait: T,
+    pub alloc: T,
+    pub free: T,
+}
+
+impl<T: Copy> Classes<T> {
+    pub fn map<U>(&self, convert: impl Fn(T) -> U) -> Classes<U> {
+        let [launch, graph_launch, memcpy, memset, wait, alloc, free] = self.all().map(convert);
+        Classes { launch, graph_launch, memcpy, memset, wait, alloc, free }
+    }
+
+    pub fn all(&self) -> [T; 7] {
+        [self.launch, self.graph_launch, self.memcpy, self.memset, self.wait, self.alloc, self.free]
+    }
+}
+
+/// Calls, and the time that the host spent inside them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Spent {
+    pub count: u64,
+    pub host_ns: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Failure {
+    pub name: String,
+    pub status: i32,
+    pub count: u64,
+}
+
+/// Operations, and the time that a device spent on those of them that were timed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Ran {
+    pub count: u64,
+    pub timed: u64,
+    pub total_ns: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct KernelRow {
+    /// Demangled.
+    pub name: String,
+    #[serde(flatten)]
+    pub ran: Ran,
+}
+
+/// Peer copies count as device to device.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct CopyRow {
+    pub direction: Direction,
+    pub ran: Ran,
+    pub bytes: u64,
+    /// Of `bytes`, those whose host side was not pinned.
+    pub pageable_bytes: u64,
+    /// The bytes that moved in `ran.total_ns`.
+    pub timed_bytes: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct RangeRow {
+    pub name: String,
+    pub count: u64,
+    pub host_ns: u64,
+    /// The sum over the work that was launched inside the range, nested ranges included.
+    pub device_ns: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct DeviceRow {
+    pub device: Device,
+    pub kernels: u64,
+    pub memcpys: u64,
+    pub memsets: u64,
+    pub usage: Option<Usage>,
+    pub peak_allocated_bytes: Option<u64>,
+    pub peak_reserved_bytes: Option<u64>,
+}
+
+/// A device's time from its first operation's start to its last one's end.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
+    /// The union of its operations.
+    pub busy_ns: u64,
+    /// Idle, and the host had not begun the call for the next operation.
+    pub host_late_ns: u64,
+    /// Idle, although that call had begun.
+    pub submitted_ns: u64,
+    /// Idle, and the trace lacks that call.
+    pub unknown_ns: u64,
+}
+
+impl Usage {
+    pub fn idle_ns(&self) -> u64 {
+        self.host_late_ns + self.submitted_ns + self.unknown_ns
+    }
+
+    pub fn span_ns(&self) -> u64 {
+        self.busy_ns + self.idle_ns()
+    }
+}
+
+impl Summary {
+    pub fn copied_bytes(&self, direction: Direction) -> u64 {
+        self.copies.iter().find(|row| row.direction == direction).map_or(0, |row| row.bytes)
+    }
+}

@@ -1,0 +1,115 @@
+//! `gputap export`: converts a trace into a file that appears whole or not at all.
+
+use std::collections::HashSet;
+use std::fs::{File, OpenOptions};
+use std::io::{self, BufWriter, Read, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use flate2::Compression;
+use flate2::read::MultiGzDecoder;
+use flate2::write::GzEncoder;
+
+use super::{Result, input, terminal};
+use crate::export::chrome::{Chrome, FIRST_BYTES, Heading, Prepared};
+use crate::import::Trace;
+
+const BUFFER_BYTES: usize = 256 << 10;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The format to write
+    #[arg(long)]
+    format: Format,
+    /// The file to write, gzipped if its name ends in .gz, or - for stdout
+    #[arg(short, long, value_name = "OUT")]
+    output: PathBuf,
+    /// A trace folder or file, from gputap or from PyTorch's profiler
+    trace: PathBuf,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    /// JSON for ui.perfetto.dev, chrome://tracing and HolisticTraceAnalysis
+    Chrome,
+}
+
+pub fn main(Arguments { format: Format::Chrome, output, trace }: &Arguments) -> Result {
+    let to_stdout = output.as_os_str() == "-";
+    if !to_stdout {
+        spare_traces(output, trace)?;
+    }
+    // Every process is read for the heading. Only the last is kept from that, so that memory does not grow with them.
+    let mut last = None;
+    let read = input::each_process(trace, |trace| {
+        let prepared = last.insert(Prepared::new(trace)?);
+        let process = &prepared.process;
+        Ok((prepared.start_ns, process.identity.clone(), process.simulated, process.warnings.clone()))
+    })?;
+    let mut heading = Heading { warnings: read.warnings, ..Heading::default() };
+    heading.start_ns = read.processes.iter().filter_map(|(_, (start_ns, ..))| *start_ns).min().unwrap_or(0);
+    heading.rank = read.processes.iter().filter_map(|(_, (_, identity, ..))| identity.rank).min().unwrap_or(0);
+    let mut runs = HashSet::new();
+    for (file, (_, identity, simulated, warnings)) in &read.processes {
+        runs.insert(&identity.run_id);
+        heading.simulated |= simulated;
+        heading.warnings.extend(warnings.iter().map(|warning| format!("{}: {warning}", file.display())));
+    }
+    if runs.len() > 1 {
+        heading.warnings.push(format!("this folder holds {} runs, which share one timeline", runs.len()));
+    }
+    heading.warnings.iter().for_each(terminal::say);
+
+    let write = |out: &mut dyn Write| {
+        let mut chrome = Chrome::begin(BufWriter::with_capacity(BUFFER_BYTES, out), &heading)?;
+        for (file, _) in &read.processes[..read.processes.len() - 1] {
+            let prepared = Trace::open(file).and_then(Prepared::new);
+            chrome.add(prepared.map_err(|error| io::Error::other(input::cannot_read(file, &error)))?)?;
+        }
+        last.into_iter().try_for_each(|prepared| chrome.add(prepared))?;
+        chrome.finish().map(drop)
+    };
+    if to_stdout {
+        return terminal::print(write);
+    }
+    let written = crate::os::thread::without_write_signals(|| replace(output, write));
+    written.map_err(|error| format!("cannot write {}: {error}", output.display()))
+}
+
+/// An earlier export may be replaced. A trace may not, nor the very file that is being read.
+fn spare_traces(output: &Path, trace: &Path) -> Result {
+    let Some(existing) = output.metadata().ok().filter(|found| found.is_file()) else { return Ok(()) };
+    let is_input = trace.metadata().is_ok_and(|input| (input.dev(), input.ino()) == (existing.dev(), existing.ino()));
+    let readable_as_trace =
+        || Trace::open(output).map_or_else(|error| error.kind() == io::ErrorKind::InvalidData, |_| true);
+    if is_input || (!is_export(output) && readable_as_trace()) {
+        return Err(format!("{} is a trace, and will not be overwritten; name another file with -o", output.display()));
+    }
+    Ok(())
+}
+
+fn is_export(path: &Path) -> bool {
+    let says_so = |source: &mut dyn Read| {
+        let mut head = Vec::new();
+        source.take(FIRST_BYTES.len() as u64).read_to_end(&mut head).is_ok() && head == FIRST_BYTES.as_bytes()
+    };
+    File::open(path).is_ok_and(|mut file| says_so(&mut file))
+        || File::open(path).is_ok_and(|file| says_so(&mut MultiGzDecoder::new(file)))
+}
+
+fn replace(output: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+    // A pipe or a device, such as /dev/stdout, has to be written as it is.
+    if output.metadata().is_ok_and(|found| !found.is_file()) {
+        return write(&mut OpenOptions::new().write(true).open(output)?);
+    }
+    let folder = output.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    folder.metadata()?;
+    let mut staged = tempfile::Builder::new().prefix(".gputap-export-").tempfile_in(folder)?;
+    if output.extension().is_some_and(|extension| extension == "gz") {
+        let mut packed = GzEncoder::new(staged.as_file_mut(), Compression::new(3));
+        write(&mut packed).and_then(|()| packed.try_finish())?;
+    } else {
+        write(staged.as_file_mut())?;
+    }
+    staged.persist(output).map(drop).map_err(|error| error.error)
+}

@@ -1,0 +1,173 @@
+//! The report as JSON. These keys are public, and `docs/report.md` defines them: add to them, and never change one.
+
+use std::io::{self, Write};
+
+use serde::Serialize;
+
+use super::{Entry, direction, ending};
+use crate::analysis::{self, Classes, DeviceRow, Failure, KernelRow, Ran, RangeRow};
+use crate::cli::terminal;
+use crate::event::{self, Direction};
+
+#[derive(Serialize)]
+struct Report<'a> {
+    simulated: bool,
+    warnings: &'a [String],
+    processes: Vec<Process<'a>>,
+}
+
+#[derive(Serialize)]
+struct Process<'a> {
+    pid: Option<u32>,
+    rank: Option<u32>,
+    host: Option<&'a str>,
+    run_id: Option<&'a str>,
+    command: Option<&'a [String]>,
+    file: String,
+    simulated: bool,
+    ending: &'static str,
+    duration_ns: Option<u64>,
+    dropped: u64,
+    warnings: &'a [String],
+    open_calls: Vec<OpenCall<'a>>,
+    device_timing: Vec<Timing<'a>>,
+    calls: Classes<u64>,
+    calls_ns: Classes<u64>,
+    failed_calls: &'a [Failure],
+    memcpy_bytes: MemcpyBytes,
+    memcpys: Vec<Memcpys>,
+    kernels: &'a [KernelRow],
+    ranges: &'a [RangeRow],
+    devices: Vec<Device<'a>>,
+    peak_pinned_bytes: Option<u64>,
+}
+
+#[derive(Serialize)]
+struct OpenCall<'a> {
+    name: &'a str,
+    thread: u32,
+    open_ns: u64,
+}
+
+#[derive(Serialize)]
+struct Timing<'a> {
+    mode: &'static str,
+    reason: &'a str,
+}
+
+#[derive(Serialize)]
+struct MemcpyBytes {
+    h2d: u64,
+    d2h: u64,
+    d2d: u64,
+}
+
+#[derive(Serialize)]
+struct Memcpys {
+    direction: &'static str,
+    bytes: u64,
+    #[serde(flatten)]
+    ran: Ran,
+}
+
+#[derive(Serialize)]
+struct Device<'a> {
+    index: u16,
+    name: Option<&'a str>,
+    uuid: Option<&'a str>,
+    kernels: u64,
+    memcpys: u64,
+    memsets: u64,
+    span_ns: Option<u64>,
+    busy_ns: Option<u64>,
+    idle_ns: Option<u64>,
+    idle: Idle,
+    peak_allocated_bytes: Option<u64>,
+    peak_reserved_bytes: Option<u64>,
+}
+
+#[derive(Serialize)]
+struct Idle {
+    host_late_ns: Option<u64>,
+    submitted_ns: Option<u64>,
+    unknown_ns: Option<u64>,
+}
+
+pub fn write(out: &mut dyn Write, report: &super::Report) -> io::Result<()> {
+    let processes = report.processes.iter().map(process).collect();
+    let report = Report { simulated: report.simulated(), warnings: &report.warnings, processes };
+    let mut text = serde_json::to_string_pretty(&report)?;
+    // JSON may be printed on a terminal too. These characters occur only in strings, where an escape means the same.
+    let acts = |letter| letter != '\n' && terminal::acts(letter);
+    if text.contains(acts) {
+        let escaped = |letter: char| if acts(letter) { format!("\\u{:04x}", letter as u32) } else { letter.into() };
+        text = text.chars().map(escaped).collect();
+    }
+    writeln!(out, "{text}")
+}
+
+fn known(text: &str) -> Option<&str> {
+    Some(text).filter(|text| !text.is_empty())
+}
+
+fn process(entry: &Entry) -> Process<'_> {
+    let summary = &entry.summary;
+    let (process, identity) = (&summary.process, &summary.process.identity);
+    let open_call = |open: &event::OpenCall| OpenCall {
+        name: process.names.get(open.call.api),
+        thread: open.thread.0,
+        open_ns: process.last_seen.since(open.since),
+    };
+    let memcpys =
+        |row: &analysis::CopyRow| Memcpys { direction: direction(row.direction).0, bytes: row.bytes, ran: row.ran };
+    Process {
+        pid: Some(identity.pid).filter(|&pid| pid != 0),
+        rank: identity.rank,
+        host: known(&identity.host),
+        run_id: known(&identity.run_id),
+        command: Some(&identity.command[..]).filter(|words| !words.is_empty()),
+        file: entry.file.to_string_lossy().into_owned(),
+        simulated: process.simulated,
+        ending: ending(process).0,
+        duration_ns: entry.duration_ns(),
+        dropped: process.dropped,
+        warnings: &summary.warnings,
+        open_calls: process.open_calls.iter().map(open_call).collect(),
+        device_timing: entry.timing().into_iter().map(|(mode, reason)| Timing { mode, reason }).collect(),
+        calls: summary.calls.map(|spent| spent.count),
+        calls_ns: summary.calls.map(|spent| spent.host_ns),
+        failed_calls: &summary.failures,
+        memcpy_bytes: MemcpyBytes {
+            h2d: summary.copied_bytes(Direction::HostToDevice),
+            d2h: summary.copied_bytes(Direction::DeviceToHost),
+            d2d: summary.copied_bytes(Direction::DeviceToDevice),
+        },
+        memcpys: summary.copies.iter().map(memcpys).collect(),
+        kernels: &summary.kernels,
+        ranges: &summary.ranges,
+        devices: summary.devices.iter().map(|row| device(row, process)).collect(),
+        peak_pinned_bytes: summary.peak_pinned_bytes,
+    }
+}
+
+fn device<'a>(row: &DeviceRow, process: &'a event::Process) -> Device<'a> {
+    let (info, usage) = (process.devices.get(&row.device), row.usage);
+    Device {
+        index: row.device.0,
+        name: info.and_then(|info| known(&info.name)),
+        uuid: info.and_then(|info| known(&info.uuid)),
+        kernels: row.kernels,
+        memcpys: row.memcpys,
+        memsets: row.memsets,
+        span_ns: usage.map(|usage| usage.span_ns()),
+        busy_ns: usage.map(|usage| usage.busy_ns),
+        idle_ns: usage.map(|usage| usage.idle_ns()),
+        idle: Idle {
+            host_late_ns: usage.map(|usage| usage.host_late_ns),
+            submitted_ns: usage.map(|usage| usage.submitted_ns),
+            unknown_ns: usage.map(|usage| usage.unknown_ns),
+        },
+        peak_allocated_bytes: row.peak_allocated_bytes,
+        peak_reserved_bytes: row.peak_reserved_bytes,
+    }
+}

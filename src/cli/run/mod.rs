@@ -1,0 +1,177 @@
+//! `gputap run`: starts a command with the libraries preloaded, and sees to its trace when it ends.
+
+mod child;
+mod folder;
+mod witness;
+
+use std::collections::BTreeMap;
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::hash::{BuildHasher, RandomState};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{self, Path, PathBuf};
+use std::process::ExitCode;
+
+use clap::ValueEnum;
+use clap::builder::{BoolishValueParser, OsStringValueParser, TypedValueParser};
+
+pub use self::child::Ended;
+use self::folder::Folder;
+pub use self::witness::{COMMAND as WITNESS_COMMAND, main as witness};
+use super::carried::{CORE, SHIM, SIMULATOR_FOLDER};
+use super::terminal::say;
+use super::{Result, cache};
+
+/// As with `env` and `timeout`: the command did not start because of gputap itself.
+const OWN_FAILURE: u8 = 125;
+
+#[derive(clap::Args, Default)]
+pub struct Arguments {
+    /// The folder for the trace [default: ./gputap-trace, numbered if that exists]
+    #[arg(short, long, value_name = "DIR", env = "GPUTAP_OUTPUT", value_parser = any_path())]
+    pub output: Option<PathBuf>,
+    /// Use the simulated CUDA driver, which needs no GPU and runs no kernel
+    #[arg(long, env = "GPUTAP_SIMULATE", value_parser = or_off)]
+    pub simulate: bool,
+    /// Where the times of kernels and copies come from [default: auto]
+    #[arg(long, value_name = "MODE", env = "GPUTAP_DEVICE_TIMING")]
+    pub device_timing: Option<DeviceTiming>,
+    /// Load a listener or profiler into the program; may be repeated
+    #[arg(long = "plugin", value_name = "LIB.so", env = "GPUTAP_PLUGINS", value_delimiter = ':')]
+    #[arg(value_parser = any_path())]
+    pub plugins: Vec<PathBuf>,
+    /// The folder for events that are not yet in the trace [default: /dev/shm]
+    #[arg(long, value_name = "DIR", env = "GPUTAP_RING_DIR", value_parser = any_path())]
+    pub ring_dir: Option<PathBuf>,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum DeviceTiming {
+    /// CUPTI if it is present and free, else off
+    Auto,
+    /// Exact times from CUPTI's activity records
+    Cupti,
+    /// CUDA events around each operation, which can change how work overlaps
+    Events,
+    /// Host calls alone
+    Off,
+}
+
+/// Lets an empty path through, since an empty variable means an unset one.
+fn any_path() -> impl TypedValueParser<Value = PathBuf> {
+    OsStringValueParser::new().map(PathBuf::from)
+}
+
+fn or_off(text: &str) -> Result<bool> {
+    let parsed = BoolishValueParser::new().parse_ref(&clap::Command::default(), None, OsStr::new(text));
+    parsed.or_else(|_| if text.is_empty() { Ok(false) } else { Err("set GPUTAP_SIMULATE to 1 or 0".into()) })
+}
+
+fn given(path: &&Path) -> bool {
+    !path.as_os_str().is_empty()
+}
+
+pub fn main(arguments: Arguments) -> ExitCode {
+    match trace(&arguments, &[]) {
+        Ok((ended, outcome)) => {
+            outcome.into_iter().for_each(say);
+            ended.imitate()
+        }
+        Err(why) => {
+            say(why);
+            ExitCode::from(OWN_FAILURE)
+        }
+    }
+}
+
+/// Runs the command with these further variables. Returns how it ended, and a line on what became of the trace.
+pub fn trace(arguments: &Arguments, variables: &[(&str, String)]) -> Result<(Ended, Option<String>)> {
+    let mut environment = Environment(env::vars_os().collect());
+    variables.iter().for_each(|(name, value)| environment.set(name, value));
+    let run_id = format!("{:016x}", RandomState::new().hash_one(std::process::id()));
+    environment.set("GPUTAP_RUN_ID", &run_id);
+    environment.pass_options(arguments)?;
+    environment.0.remove(OsStr::new("GPUTAP_OUTPUT"));
+
+    let folder = match cache::libraries() {
+        Ok(libraries) => {
+            environment.load_from(&libraries, arguments.simulate);
+            Folder::prepare(arguments.output.as_deref().filter(given))
+        }
+        // It must not reach a real GPU in the simulator's place.
+        Err(why) if arguments.simulate => return Err(why),
+        Err(why) => Err(why),
+    };
+    let folder = folder.map_err(|why| say(format_args!("{why}; the program runs untraced"))).ok();
+    if let Some(folder) = &folder {
+        environment.set("GPUTAP_OUTPUT", &folder.absolute);
+    }
+
+    let ended = child::run(&arguments.command, &environment.0);
+    let outcome = folder.map(|folder| folder.finish(&run_id));
+    let ended = ended.map_err(|error| format!("cannot watch over the command: {error}"))?;
+    Ok((ended, outcome.filter(|_| !matches!(ended, Ended::NeverStarted(_)))))
+}
+
+/// The command's environment.
+struct Environment(BTreeMap<OsString, OsString>);
+
+impl Environment {
+    fn get(&self, name: &str) -> Option<&OsString> {
+        self.0.get(OsStr::new(name)).filter(|value| !value.is_empty())
+    }
+
+    fn set(&mut self, name: &str, value: impl AsRef<OsStr>) {
+        self.0.insert(name.into(), value.as_ref().into());
+    }
+
+    /// Paths become absolute, since the program may change its directory.
+    fn pass_options(&mut self, arguments: &Arguments) -> Result {
+        if let Some(mode) = arguments.device_timing.and_then(|mode| mode.to_possible_value()) {
+            self.set("GPUTAP_DEVICE_TIMING", mode.get_name());
+        }
+        if let Some(folder) = arguments.ring_dir.as_deref().filter(given) {
+            self.set("GPUTAP_RING_DIR", path::absolute(folder).unwrap_or(folder.into()));
+        }
+        let plugins = arguments.plugins.iter().map(PathBuf::as_path).filter(given).map(find_plugin);
+        let plugins = plugins.collect::<Result<Vec<_>>>()?;
+        if !plugins.is_empty() {
+            self.set("GPUTAP_PLUGINS", plugins.join(OsStr::new(":")));
+        }
+        Ok(())
+    }
+
+    fn load_from(&mut self, libraries: &Path, simulate: bool) {
+        // Last, because AddressSanitizer's runtime insists on being first.
+        let shim = libraries.join(SHIM.name).into_os_string();
+        let mut preloaded: Vec<&OsStr> = self.get("LD_PRELOAD").map(OsString::as_os_str).into_iter().collect();
+        let mut entries = preloaded.iter().flat_map(|list| list.as_bytes().split(|byte| b": ".contains(byte)));
+        if !entries.any(|entry| entry == shim.as_bytes()) {
+            preloaded.push(&shim);
+        }
+        self.set("LD_PRELOAD", preloaded.join(OsStr::new(":")));
+        if self.get("NVTX_INJECTION64_PATH").is_none() {
+            self.set("NVTX_INJECTION64_PATH", libraries.join(CORE.name));
+        }
+        if simulate {
+            let mut folders = vec![libraries.join(SIMULATOR_FOLDER).into_os_string()];
+            folders.extend(self.get("LD_LIBRARY_PATH").cloned());
+            self.set("LD_LIBRARY_PATH", folders.join(OsStr::new(":")));
+        }
+    }
+}
+
+fn find_plugin(path: &Path) -> Result<OsString> {
+    let refuse = |why: &dyn std::fmt::Display| format!("cannot use the plugin {}: {why}", path.display());
+    let absolute = path::absolute(path).map_err(|error| refuse(&error))?;
+    if !absolute.metadata().map_err(|error| refuse(&error))?.is_file() {
+        return Err(refuse(&"it is not a file"));
+    }
+    if absolute.as_os_str().as_bytes().contains(&b':') {
+        return Err(refuse(&"GPUTAP_PLUGINS cannot hold a path with a colon; move the file"));
+    }
+    Ok(absolute.into())
+}

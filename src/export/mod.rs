@@ -1,0 +1,6 @@
+//! Writes events in the formats of other tools.
+
+#![forbid(unsafe_code)]
+
+#[cfg(feature = "cli")]
+pub mod chrome;

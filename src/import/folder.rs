@@ -1,0 +1,46 @@
+//! Finds the traces in a folder.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::is_no_trace;
+use super::sniff::{Content, Format};
+use crate::format::{RING_EXTENSION, TRACE_EXTENSION, reader};
+
+#[derive(Default)]
+pub struct Found {
+    /// By name. Whether a JSON file is a trace shows only when it is read.
+    pub files: Vec<PathBuf>,
+    pub warnings: Vec<String>,
+}
+
+/// A folder's gputap traces, or if it has none, its JSON files: beside ours, those tell of the same work again.
+pub fn find(folder: &Path) -> io::Result<Found> {
+    let mut paths = fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
+    paths.retain(|path| path.is_file() && path.extension().is_none_or(|extension| extension != RING_EXTENSION));
+    paths.sort();
+    let (mut found, mut json) = (Found::default(), Vec::new());
+    let mut first_with = std::collections::HashMap::new();
+    for path in paths {
+        match File::open(&path).and_then(Content::open).and_then(|content| Ok((content.format()?, content))) {
+            Ok((Format::Json, _)) => json.push(path),
+            Ok((Format::Native, content)) => {
+                let start = reader::read_start(content).ok().flatten();
+                let key = start.map(|start| prost::Message::encode_to_vec(&start));
+                match key.map(|key| first_with.entry(key).or_insert(path.clone())).filter(|first| **first != path) {
+                    Some(first) => {
+                        found.warnings.push(format!("skipped {}: it is a copy of {}", path.display(), first.display()))
+                    }
+                    None => found.files.push(path),
+                }
+            }
+            Err(error) if is_no_trace(&error) && path.extension().is_none_or(|name| name != TRACE_EXTENSION) => {}
+            Err(error) => found.warnings.push(format!("skipped {}: {error}", path.display())),
+        }
+    }
+    if found.files.is_empty() {
+        found.files = json;
+    }
+    Ok(found)
+}

@@ -1,0 +1,186 @@
+//! Turns Kineto's entries into our events.
+
+use std::collections::BTreeSet;
+use std::io;
+
+use rustc_hash::FxHashMap;
+
+use super::entry::Entry;
+use super::names::{self, Category};
+use crate::event::*;
+use crate::import::json::{self, integer};
+use crate::import::spool::Spool;
+
+/// Added to each time while the earliest is unknown, since a file's times may be zero or negative and ours are not.
+const BIAS_NS: u64 = 1 << 62;
+/// Linux's thread ids are below this. Those that are no such number are numbered from here.
+const FIRST_MADE_UP_THREAD: u32 = 1 << 22;
+const LAST_THREAD: u32 = (1 << 24) - 1;
+/// PyTorch's `DeviceType` for CUDA, which ROCm builds use too, and for HIP.
+const GPU_TYPES: [u8; 2] = [1, 6];
+
+pub struct Converter {
+    pub process: Process,
+    spool: Spool,
+    earliest: Nanos,
+    /// By their spelling in the file, so that each is checked and unescaped once.
+    names: FxHashMap<Box<[u8]>, (NameId, bool)>,
+    operations: FxHashMap<NameId, Op>,
+    odd_threads: FxHashMap<Box<[u8]>, Thread>,
+    /// The pid and name of each process, and the pid, id and name of each thread.
+    labels: Vec<(u32, Option<Thread>, String)>,
+    calling_pids: BTreeSet<u32>,
+    other_pid: u32,
+    knew_any: bool,
+    garbled: u64,
+    unusable: u64,
+}
+
+impl Default for Converter {
+    fn default() -> Self {
+        Self {
+            process: Process::default(),
+            spool: Spool::in_order_of_ending(),
+            earliest: Nanos(u64::MAX),
+            names: FxHashMap::default(),
+            operations: FxHashMap::default(),
+            odd_threads: FxHashMap::default(),
+            labels: Vec::new(),
+            calling_pids: BTreeSet::new(),
+            other_pid: 0,
+            knew_any: false,
+            garbled: 0,
+            unusable: 0,
+        }
+    }
+}
+
+impl Converter {
+    pub fn knew_any(&self) -> bool {
+        self.knew_any
+    }
+
+    pub fn add(&mut self, entry: &Entry) {
+        let converted = match (entry.phase, entry.name) {
+            (b"X", _) => match names::category(entry.category) {
+                Some(category) => self.span(entry, category),
+                None => return self.knew_any |= entry.category == b"Trace",
+            },
+            // Before 2022 there were no totals, and the allocations alone do not give them.
+            (b"i" | b"I", b"[memory]") => match integer(entry.device_type) {
+                Some(kind) if GPU_TYPES.contains(&kind) && !entry.allocated.is_empty() => self.memory(entry),
+                _ => return,
+            },
+            (b"M", b"process_name" | b"thread_name") => {
+                let thread = (entry.name == b"thread_name").then(|| self.thread(entry.tid));
+                let label = json::text(entry.label).0.trim().to_owned();
+                return self.labels.extend(integer(entry.pid).map(|pid| (pid, thread, label)));
+            }
+            _ => return,
+        };
+        self.knew_any = true;
+        let Some(event) = converted else { return self.unusable += 1 };
+        self.earliest = self.earliest.min(event.begin);
+        self.process.last_seen = self.process.last_seen.max(event.end);
+        self.spool.push(&event);
+    }
+
+    fn span(&mut self, entry: &Entry, category: Category) -> Option<Event> {
+        let begin = json::decimal(entry.time, 3)?;
+        let (begin, end) = (biased(begin)?, biased(begin.checked_add(json::decimal(entry.duration, 3)?)?)?);
+        let name = self.name(entry.name);
+        let correlation = Correlation(integer(entry.correlation).unwrap_or(0));
+        let bytes = || integer(entry.bytes).unwrap_or(0);
+        let on_device = |work| {
+            let device = Device::from_ordinal(integer(entry.device).or_else(|| integer(entry.pid))?)?;
+            let stream =
+                integer(entry.stream).or_else(|| integer(entry.tid.strip_prefix(b"stream").unwrap_or(entry.tid)));
+            let what = What::Device(DeviceWork { device, stream: Stream(stream.unwrap_or(0)), correlation, work });
+            Some(Event { thread: Thread(0), begin, end, what })
+        };
+        let what = match category {
+            Category::Kernel => {
+                let shared_bytes = integer(entry.shared_bytes).unwrap_or(0);
+                return on_device(Work::Kernel(Kernel { name, grid: entry.grid, block: entry.block, shared_bytes }));
+            }
+            Category::Copy => return on_device(Work::Copy(names::transfer(self.process.names.get(name), bytes()))),
+            Category::Fill => return on_device(Work::Fill { bytes: bytes() }),
+            Category::Call => {
+                self.calling_pids.extend(integer::<u32>(entry.pid));
+                let op = *self.operations.entry(name).or_insert_with(|| names::operation(self.process.names.get(name)));
+                let (device, stream, status, captured, continues) = Default::default();
+                What::Call(Call { api: name, device, stream, correlation, status, captured, continues, op })
+            }
+            Category::Range(kind) => {
+                if self.other_pid == 0 {
+                    self.other_pid = integer(entry.pid).unwrap_or(0);
+                }
+                let kind = if entry.name.starts_with(b"ProfilerStep#") { RangeKind::Step } else { kind };
+                What::Range(Range { kind, name, ..Range::default() })
+            }
+        };
+        Some(Event { thread: self.thread(entry.tid), begin, end: end.max(begin), what })
+    }
+
+    fn memory(&mut self, entry: &Entry) -> Option<Event> {
+        let (at, allocated) = (biased(json::decimal(entry.time, 3)?)?, integer(entry.allocated)?);
+        let change = MemoryChange {
+            device: Some(Device::from_ordinal(integer(entry.device)?)?),
+            stream: Stream::DEFAULT,
+            kind: MemoryKind::Block,
+            address: Address(integer(entry.address).unwrap_or(0)),
+            bytes: integer(entry.bytes).unwrap_or(0),
+            allocated,
+            reserved: integer(entry.reserved).unwrap_or(allocated),
+        };
+        Some(Event { thread: self.thread(entry.tid), begin: at, end: at, what: What::Memory(change) })
+    }
+
+    fn name(&mut self, raw: &[u8]) -> NameId {
+        let (name, valid) = self.names.get(raw).copied().unwrap_or_else(|| {
+            let (text, valid) = json::text(raw);
+            *self.names.entry(raw.into()).or_insert((self.process.names.intern(&text), valid))
+        });
+        self.garbled += u64::from(!valid);
+        name
+    }
+
+    fn thread(&mut self, raw: &[u8]) -> Thread {
+        integer(raw).filter(|&id| id < FIRST_MADE_UP_THREAD).map(Thread).unwrap_or_else(|| {
+            let next = Thread(FIRST_MADE_UP_THREAD.saturating_add(self.odd_threads.len() as u32).min(LAST_THREAD));
+            self.odd_threads.get(raw).copied().unwrap_or_else(|| *self.odd_threads.entry(raw.into()).or_insert(next))
+        })
+    }
+
+    pub fn finish(mut self) -> io::Result<(Spool, Process)> {
+        let mut process = self.process;
+        process.identity.pid = self.calling_pids.first().copied().unwrap_or(self.other_pid);
+        for (_, thread, name) in self.labels.into_iter().filter(|label| label.0 == process.identity.pid) {
+            match thread {
+                Some(thread) => drop(process.thread_names.insert(thread, name)),
+                None => process.identity.command = vec![name],
+            }
+        }
+        self.spool.shift_ns = BIAS_NS.min(self.earliest.0 - 1);
+        process.last_seen = Nanos(process.last_seen.since(Nanos(self.spool.shift_ns)));
+        let added_ns = (BIAS_NS - self.spool.shift_ns) as i64;
+        process.identity.wall_offset_ns = process.identity.wall_offset_ns.saturating_sub(added_ns);
+
+        let (garbled, unusable, pids) = (self.garbled, self.unusable, self.calling_pids.len());
+        let warnings = [
+            (garbled > 0, format!("{garbled} events have invalid UTF-8 or escapes in their names, and were kept")),
+            (unusable > 0, format!("{unusable} events were skipped because they have no valid time or device")),
+            (
+                pids > 1,
+                format!("the file merges {pids} processes, which are read as one; read their own files instead"),
+            ),
+        ];
+        process.warnings.extend(warnings.into_iter().filter_map(|(holds, warning)| holds.then_some(warning)));
+        process.dropped = unusable;
+        Ok((self.spool.finish()?, process))
+    }
+}
+
+fn biased(ns: i128) -> Option<Nanos> {
+    (ns.unsigned_abs() < BIAS_NS.into()).then(|| Nanos((ns + i128::from(BIAS_NS)) as u64))
+}
