@@ -68,7 +68,7 @@ fn memory_kind(kind: MemoryKind) -> u8 {
 pub struct Record {
     pub bytes: Vec<u8>,
     /// The offset of the start, which the end follows, and the two times on the driver's timeline.
-    times: Option<(usize, u64, u64)>,
+    pub times: Option<(usize, u64, u64)>,
     pub times_lost: bool,
     /// The client's clock that was registered when the record was made.
     pub clock: Option<Foreign>,
