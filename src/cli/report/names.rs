@@ -34,9 +34,13 @@ pub fn kernel(name: &str) -> String {
         return fitted(qualified, WIDTH);
     }
     let bare = without_namespaces(qualified);
-    // The first arguments are often numbers that many kernels share, so a cut in the middle beats losing them all.
     let mut levels = [usize::MAX, 4, 3, 2].into_iter().map(|depth| to_depth(&bare, depth));
-    fitted(&levels.find(|text| fits(text)).unwrap_or_else(|| to_depth(&bare, 2)), WIDTH)
+    let mut short = inert(&levels.find(|text| fits(text)).unwrap_or_else(|| to_depth(&bare, 3)));
+    // Of several arguments the first say most. A generated name differs from its siblings at its end too.
+    if !fits(&short) && short.contains(", ") {
+        short = short.chars().take(WIDTH - 1).chain(['…']).collect();
+    }
+    fitted(&short, WIDTH)
 }
 
 fn without_parameters(name: &str) -> &str {
