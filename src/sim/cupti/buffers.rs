@@ -73,8 +73,9 @@ fn in_client(body: impl FnOnce()) {
 }
 
 impl State {
-    pub fn add(&mut self, record: Record) {
-        self.buffers.waiting.entry(os::thread()).or_default().push_back(Record { clock: self.clock, ..record });
+    pub fn add(&mut self, mut record: Record) {
+        record.clock = self.clock;
+        self.buffers.waiting.entry(os::thread()).or_default().push_back(record);
     }
 
     /// Moves waiting records into buffers. Gives the thread and the owner of the first for which there is no room.
