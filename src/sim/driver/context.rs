@@ -97,7 +97,7 @@ impl Call {
         }
         for stream in self.streams.find_all(|stream| stream.context == context && stream.kind == stream::Kind::Created)
         {
-            let _ = Call::cuStreamDestroy_v2(self, stream);
+            let _ = self.destroy_stream(stream);
         }
         self.streams.remove_all(|stream| stream.context == context);
         self.captures.retain(|capture| capture.context != context);

@@ -186,9 +186,7 @@ impl Call {
         let (graph, order, done, stale) =
             (found.graph, found.order.clone(), found.done, self.stale_allocations(found)?);
         self.note(|line| line.value("graph", exec));
-        if self.streams[stream].capture.is_some() {
-            return self.capture(stream, Work::Child(graph));
-        }
+        self.refuse_in_capture(stream)?;
         self.use_stream(stream)?;
         self.extend(stream, done);
         let whole = Origin { graph_id: self.graphs[graph].id, node_id: 0 };

@@ -40,6 +40,13 @@ impl Call {
         self.streams.insert(Stream { id, context, blocking, priority, ..Stream::default() })
     }
 
+    pub fn destroy_stream(&mut self, stream: Handle) -> Result {
+        let context = self.streams.get(stream)?.context;
+        self.notify(Notice { change: Change::StreamDestroying, context, stream, ..Notice::default() });
+        self.abandon_capture(stream);
+        self.streams.remove(stream).map(drop)
+    }
+
     /// Resolves a stream argument to its entry in the table, and logs it.
     pub fn stream(&mut self, given: Handle) -> Result<Handle> {
         let named = match given {
@@ -100,11 +107,9 @@ api! { c;
         out.set(stream)
     }
     4000 fn cuStreamDestroy_v2(stream: Handle) {
-        let context = c.streams.get(stream)?.context;
         c.note(|line| line.value("stream", stream));
-        c.notify(Notice { change: Change::StreamDestroying, context, stream, ..Notice::default() });
-        c.abandon_capture(stream);
-        c.streams.remove(stream).map(drop)
+        require(c.streams.get(stream)?.kind == Kind::Created, INVALID_HANDLE)?;
+        c.destroy_stream(stream)
     }
     2000 fn cuStreamSynchronize | cuStreamSynchronize_ptsz (stream: Handle) as wait {
         c.settle(stream, false)
