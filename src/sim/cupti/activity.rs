@@ -1,6 +1,6 @@
 //! The activity API: what is switched on, and the exports that control it and read its buffers.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use crate::buffers::{self, Complete, Flush, Request};
 use crate::callbacks::{self, DRIVER_API, RUNTIME_API};
@@ -19,8 +19,8 @@ pub struct Activity {
     /// One bit for each kind.
     kinds: u64,
     /// Driver calls that are switched on or off apart from their kind.
-    calls: HashMap<u32, bool>,
-    attributes: HashMap<u32, usize>,
+    calls: BTreeMap<u32, bool>,
+    attributes: BTreeMap<u32, usize>,
     pub system_thread_ids: bool,
 }
 

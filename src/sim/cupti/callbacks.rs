@@ -1,6 +1,6 @@
 //! The callback API: the one subscriber, and which callbacks it has asked for.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::ffi::{c_char, c_void};
 
 use crate::pointers::{In, Out, Text};
@@ -23,7 +23,7 @@ pub struct Subscriber {
     callback: Option<Callback>,
     user_data: usize,
     /// Domains and ids.
-    enabled: HashSet<(u32, u32)>,
+    enabled: BTreeSet<(u32, u32)>,
 }
 
 /// `CUpti_SubscriberParams`, as far as every version has it.
@@ -65,7 +65,7 @@ fn subscribe(out: Out<usize>, callback: Option<Callback>, user_data: usize, name
     out.check().and(require(state.subscriber.is_none(), MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED))?;
     state.subscriptions += 1;
     let handle = 0x3f00_0000_0000 + state.subscriptions * 0x40;
-    state.subscriber = Some(Subscriber { handle, name, callback, user_data, enabled: HashSet::new() });
+    state.subscriber = Some(Subscriber { handle, name, callback, user_data, enabled: BTreeSet::new() });
     out.set(handle)
 }
 

@@ -1,10 +1,10 @@
 //! CUPTI's callback id for each export of the simulated driver.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::ffi::{CStr, CString};
 use std::sync::LazyLock;
 
-static BY_NAME: LazyLock<HashMap<CString, u32>> = LazyLock::new(|| {
+static BY_NAME: LazyLock<BTreeMap<CString, u32>> = LazyLock::new(|| {
     let entries = IDS.split_whitespace().filter_map(|entry| entry.split_once('='));
     entries.filter_map(|(name, id)| CString::new(name).ok().zip(id.parse().ok())).collect()
 });

@@ -3,7 +3,7 @@
 //! The driver announces operations under its own lock, so this lock is never held while calling the driver or the
 //! program.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::CString;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -52,9 +52,9 @@ pub struct State {
     pub buffers: buffers::Buffers,
     pub clock: Option<clock::Foreign>,
     /// Records point at kernel names, which therefore outlive their modules.
-    pub names: HashSet<CString>,
+    pub names: BTreeSet<CString>,
     /// The stack of external ids of each thread and kind.
-    pub external_ids: HashMap<(usize, u32), Vec<u64>>,
+    pub external_ids: BTreeMap<(usize, u32), Vec<u64>>,
     pub device_records: u64,
     next_id: u32,
 }

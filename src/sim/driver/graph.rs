@@ -1,6 +1,6 @@
 //! Graphs as structure: nodes, edges, clones, and questions about them.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::observer::{Change, Notice};
@@ -67,7 +67,7 @@ impl Call {
     /// Checks that nodes are distinct and in a graph.
     pub fn check_nodes(&self, graph: Handle, nodes: &[Handle]) -> Result {
         self.graphs.get(graph)?;
-        valid(nodes.len() < 2 || nodes.iter().collect::<HashSet<_>>().len() == nodes.len())?;
+        valid(nodes.len() < 2 || nodes.iter().collect::<BTreeSet<_>>().len() == nodes.len())?;
         nodes.iter().try_for_each(|node| valid(self.nodes.get(*node)?.graph == graph))
     }
 
@@ -105,7 +105,7 @@ impl Call {
 
     pub fn clone_graph(&mut self, original_graph: Handle, owned: bool) -> Result<Handle> {
         let originals = self.graphs.get(original_graph)?.nodes.clone();
-        let (graph, mut clones) = (self.add_graph(), HashMap::new());
+        let (graph, mut clones) = (self.add_graph(), BTreeMap::new());
         self.graphs[graph].owned = owned;
         for &original_node in &originals {
             let node = self.add_node(graph, &[], Work::clone(&self.nodes[original_node].work))?;
@@ -137,8 +137,8 @@ impl Call {
         }
     }
 
-    pub fn with_ancestors(&self, mut pending: Vec<Handle>) -> HashSet<Handle> {
-        let mut found = HashSet::new();
+    pub fn with_ancestors(&self, mut pending: Vec<Handle>) -> BTreeSet<Handle> {
+        let mut found = BTreeSet::new();
         while let Some(node) = pending.pop() {
             if found.insert(node) {
                 pending.extend(self.nodes.get(node).iter().flat_map(|node| &node.after));

@@ -1,6 +1,6 @@
 //! Executable graphs: instantiation, updates and launches. The nodes run one at a time, in the launch's stream.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::log::Line;
@@ -26,7 +26,7 @@ pub struct Exec {
     /// The clone's nodes in running order, with child graphs unfolded.
     order: Arc<[Handle]>,
     /// The clone of each node of the program's graph.
-    clones: HashMap<Handle, Handle>,
+    clones: BTreeMap<Handle, Handle>,
     /// The end of its latest launch, which the next one waits for.
     done: Point,
 }
@@ -65,7 +65,7 @@ fn class(work: &Work) -> Option<&'static str> {
 impl Call {
     /// Appends a graph's nodes so that each follows those it depends on. Fails on a cycle.
     fn unfold(&self, graph: Handle, order: &mut Vec<Handle>) -> Result {
-        let (mut waiting, mut placed) = (self.graphs.get(graph)?.nodes.clone(), HashSet::new());
+        let (mut waiting, mut placed) = (self.graphs.get(graph)?.nodes.clone(), BTreeSet::new());
         while !waiting.is_empty() {
             let is_ready = |node: &mut Handle| {
                 self.nodes[*node].after.iter().all(|before| placed.contains(before)) && placed.insert(*node)
@@ -130,7 +130,7 @@ impl Call {
     fn plan_graph(&self, old: Handle, new: Handle, changes: &mut Changes) -> Planned {
         let changed = Update { result: TOPOLOGY_CHANGED, ..Update::default() };
         let (old, new) = (&self.graphs[old].nodes, &self.graphs.get(new).map_err(|_| changed)?.nodes);
-        let pairs: HashMap<_, _> = new.iter().zip(old).collect();
+        let pairs: BTreeMap<_, _> = new.iter().zip(old).collect();
         if old.len() != new.len() {
             return Err(changed);
         }

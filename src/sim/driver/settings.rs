@@ -1,5 +1,6 @@
 //! The `GPUTAP_SIM_*` variables.
 
+use crate::image::Kernel;
 use crate::os;
 use crate::status::Error;
 
@@ -80,8 +81,8 @@ impl Settings {
         Some(())
     }
 
-    pub fn kernel_ns(&self, kernel: &str) -> u64 {
-        self.named_kernel_ns.iter().find(|(part, _)| kernel.contains(part)).map_or(self.kernel_ns, |(_, ns)| *ns)
+    pub fn kernel_ns(&self, kernel: &Kernel) -> u64 {
+        self.named_kernel_ns.iter().find(|(part, _)| kernel.text().contains(part)).map_or(self.kernel_ns, |(_, ns)| *ns)
     }
 
     /// Counts a call of an export, and gives the error that it is to fail with.

@@ -15,6 +15,8 @@ pub struct State {
     pub settings: Settings,
     pub log: log::Log,
     pub initialized: bool,
+    /// When work was last submitted, which saves reading the clock again.
+    pub last_submit: u64,
     pub devices: [device::Device; device::COUNT],
     pub memory: memory::Memory,
     /// The length of each range from `cuMemAddressReserve`.

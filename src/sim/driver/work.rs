@@ -70,7 +70,8 @@ impl Call {
     pub fn wait_for_room(&mut self, stream: Handle, end: u64) {
         let queue = &mut self.streams[stream].queue;
         queue.push_back(end);
-        if let Some(time) = (queue.len() > QUEUE_DEPTH).then(|| queue.pop_front()).flatten() {
+        let oldest = if queue.len() > QUEUE_DEPTH { queue.pop_front() } else { None };
+        if let Some(time) = oldest.filter(|time| *time > self.last_submit) {
             self.wait(Point { time, ..Point::default() });
         }
     }
@@ -102,9 +103,10 @@ impl Call {
     /// Puts work on the timeline, and gives its start and end. It never releases the lock.
     pub fn execute(&mut self, stream: Handle, work: &Work, origin: Origin) -> (u64, u64) {
         let mut point = self.tail(stream);
-        let start = point.time.max(state::now() + SUBMIT_NS);
+        self.last_submit = state::now();
+        let start = point.time.max(self.last_submit + SUBMIT_NS);
         point.time = start.saturating_add(match work {
-            Work::Kernel(launch) => self.settings.kernel_ns(launch.kernel.text()),
+            Work::Kernel(launch) => self.settings.kernel_ns(&launch.kernel),
             Work::Copy(transfer) => transfer.duration(),
             Work::Fill(fill) => fill.duration(),
             _ => 0,
