@@ -1,5 +1,6 @@
 //! Who wants events now. Sinks set it, and a source reads one word to learn that it has nothing to do.
 
+use std::cell::Cell;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 #[derive(Clone, Copy)]
@@ -34,5 +35,33 @@ impl Demand {
     #[inline(always)]
     pub fn of(self, sink: Sink) -> bool {
         self.0 & sink as u32 != 0
+    }
+}
+
+thread_local!(static UNTRACED: Cell<bool> = const { Cell::new(false) });
+
+/// While it lives, the thread's CUDA calls pass through untraced: they are a callback's, our own, or the inner layers
+/// of a call that is being traced already.
+pub struct Untraced {
+    was: bool,
+}
+
+impl Untraced {
+    #[inline(always)]
+    pub fn enter() -> Self {
+        Self { was: UNTRACED.replace(true) }
+    }
+
+    /// Whether the thread was traced until this.
+    #[inline(always)]
+    pub fn is_outermost(&self) -> bool {
+        !self.was
+    }
+}
+
+impl Drop for Untraced {
+    #[inline(always)]
+    fn drop(&mut self) {
+        UNTRACED.set(self.was);
     }
 }

@@ -113,6 +113,33 @@ impl ExitHook {
     }
 }
 
+/// Declares `fn $name(|state: &mut $type| ...)`, which lends a value that each thread makes at first use and drops
+/// when it ends. Unlike `thread_local!` it works in `atexit` and in other destructors. A nested use gets a fresh value.
+macro_rules! per_thread {
+    ($(#[$doc:meta])* fn $name:ident($type:ty)) => {
+        $(#[$doc])*
+        #[inline(always)]
+        fn $name<R>(work: impl FnOnce(&mut $type) -> R) -> R {
+            use std::{cell::Cell, mem::ManuallyDrop};
+            thread_local!(static VALUE: ManuallyDrop<Cell<Option<Box<$type>>>> = const { ManuallyDrop::new(Cell::new(None)) });
+            static AT_EXIT: $crate::os::thread::ExitHook = $crate::os::thread::ExitHook::new(release);
+            extern "C" fn release(_: *mut std::ffi::c_void) {
+                VALUE.with(|value| value.take());
+            }
+            #[cold]
+            fn first() -> Box<$type> {
+                AT_EXIT.arm();
+                Box::default()
+            }
+            let mut value = VALUE.with(|value| value.take()).unwrap_or_else(first);
+            let result = work(&mut value);
+            VALUE.with(|slot| slot.set(Some(value)));
+            result
+        }
+    };
+}
+pub(crate) use per_thread;
+
 /// A number that threads can wait on.
 #[derive(Debug, Default)]
 pub struct Signal(AtomicU32);

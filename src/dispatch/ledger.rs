@@ -1,0 +1,160 @@
+//! Follows what is allocated, whether or not anyone listens, and gives each change its totals.
+//!
+//! A change gets its totals, its time, its place in the queues and its record in the trace under one lock, so all of
+//! those agree on the order.
+
+use std::collections::BTreeMap;
+
+use super::queue::Queue;
+use crate::demand::{self, Sink};
+use crate::event::*;
+use crate::format::record::Record;
+use crate::listener::{Audience, Details, Phase};
+use crate::os::clock;
+use crate::os::fork::ForkMutex;
+use crate::recorder;
+
+/// What tells one allocation from all others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Key {
+    /// CUDA's addresses are unique across devices and the host.
+    Pointer(u64),
+    Array(u64),
+    /// A handle to physical memory.
+    Physical(u64),
+    /// A runtime's addresses may repeat across devices, and a block may start where its segment does.
+    Reported(Option<Device>, MemoryKind, u64),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Allocation {
+    pub key: Key,
+    /// None for host memory.
+    pub device: Option<Device>,
+    pub stream: Stream,
+    pub kind: MemoryKind,
+    pub bytes: u64,
+    /// The context whose destruction frees it, or 0.
+    pub context: u64,
+}
+
+/// Names an allocation and no later one at its address. Between a free's return from the driver and its arrival here,
+/// another thread can be given the same address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ticket(Key, u64);
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Totals {
+    driver: u64,
+    segments: u64,
+    /// None until an allocator has reported a block.
+    blocks: Option<u64>,
+}
+
+pub struct Ledger {
+    live: BTreeMap<Key, (u64, Allocation)>,
+    totals: BTreeMap<Option<Device>, Totals>,
+    last_serial: u64,
+    queues: BTreeMap<u64, Queue>,
+    /// Changes that the listeners hear of once the lock is released.
+    untold: Vec<Event>,
+}
+
+pub static LEDGER: ForkMutex<Ledger> = ForkMutex::new(Ledger {
+    live: BTreeMap::new(),
+    totals: BTreeMap::new(),
+    last_serial: 0,
+    queues: BTreeMap::new(),
+    untold: Vec::new(),
+});
+
+fn change<T>(work: impl FnOnce(&mut Ledger) -> T) -> T {
+    let mut ledger = LEDGER.lock();
+    let (result, untold) = (work(&mut ledger), std::mem::take(&mut ledger.untold));
+    drop(ledger);
+    for event in untold {
+        super::tell(Audience::everyone(), Phase::Whole, event, Details::NONE);
+    }
+    result
+}
+
+pub fn allocate(allocation: Allocation) -> Ticket {
+    change(|ledger| {
+        ledger.last_serial += 1;
+        // The address is handed out again, so its last owner's free has happened and is still on its way here.
+        if let Some((_, earlier)) = ledger.live.insert(allocation.key, (ledger.last_serial, allocation)) {
+            ledger.post(earlier, -1);
+        }
+        ledger.post(allocation, 1);
+        Ticket(allocation.key, ledger.last_serial)
+    })
+}
+
+/// Ask before the driver frees it.
+pub fn ticket(key: Key) -> Option<Ticket> {
+    LEDGER.lock().live.get(&key).map(|&(serial, _)| Ticket(key, serial))
+}
+
+/// Frees the allocation, unless that has happened. A free in stream order names its own stream.
+pub fn free(Ticket(key, serial): Ticket, stream: Option<Stream>) {
+    change(|ledger| {
+        if let Some(&(_, allocation)) = ledger.live.get(&key).filter(|live| live.0 == serial) {
+            ledger.live.remove(&key);
+            ledger.post(Allocation { stream: stream.unwrap_or(allocation.stream), ..allocation }, -1);
+        }
+    });
+}
+
+/// Records a free of memory that was allocated before we looked. Its size is 0 and it changes no total.
+pub fn free_unknown(allocation: Allocation) {
+    change(|ledger| ledger.post(Allocation { bytes: 0, ..allocation }, -1));
+}
+
+/// The allocations that die with a context.
+pub fn owned_by(context: u64) -> Vec<Ticket> {
+    let ledger = LEDGER.lock();
+    let owned = ledger.live.iter().filter(|(_, (_, allocation))| context != 0 && allocation.context == context);
+    owned.map(|(&key, &(serial, _))| Ticket(key, serial)).collect()
+}
+
+pub fn with_queues<T>(work: impl FnOnce(&mut BTreeMap<u64, Queue>) -> T) -> T {
+    work(&mut LEDGER.lock().queues)
+}
+
+/// A device's memory is not inherited, and the parent's records are the parent's.
+pub fn in_forked_child() {
+    let ledger = &mut *LEDGER.lock();
+    // Dropping them would copy every page that they are on, in a child that is likely about to exec.
+    std::mem::forget(std::mem::take(&mut ledger.live));
+    ledger.totals.clear();
+    ledger.queues.values_mut().for_each(|queue| while queue.pop().is_some() {});
+}
+
+impl Ledger {
+    fn post(&mut self, Allocation { key, device, stream, kind, bytes, .. }: Allocation, sign: i64) {
+        let bytes = sign * bytes.min(i64::MAX as u64) as i64;
+        let totals = self.totals.entry(device).or_default();
+        let total = match kind {
+            MemoryKind::Segment => &mut totals.segments,
+            MemoryKind::Block if bytes == 0 && totals.blocks.is_none() => &mut 0,
+            MemoryKind::Block => totals.blocks.get_or_insert(0),
+            _ => &mut totals.driver,
+        };
+        *total = total.saturating_add_signed(bytes);
+        // An allocator's segments are the driver's allocations seen again, if we see those.
+        let reserved = totals.driver.max(totals.segments).max(totals.blocks.unwrap_or(0));
+        let allocated = totals.blocks.unwrap_or(reserved);
+
+        let (Key::Pointer(address) | Key::Array(address) | Key::Physical(address) | Key::Reported(.., address)) = key;
+        let change = MemoryChange { device, stream, kind, address: Address(address), bytes, allocated, reserved };
+        let (demand, now) = (demand::now(), clock::now());
+        let event = super::event(now, now, What::Memory(change));
+        self.queues.values_mut().for_each(|queue| queue.offer(now, change));
+        if demand.of(Sink::Recorder) {
+            recorder::record(Record::of(&event));
+        }
+        if demand.of(Sink::Listeners) {
+            self.untold.push(event);
+        }
+    }
+}
