@@ -75,11 +75,16 @@ fn publish_demand() {
     }
 }
 
+/// A number for a listener, or for anything else that C holds a handle to, so that no handle passes for another's.
+pub fn new_handle() -> u64 {
+    LAST_ID.fetch_add(1, Relaxed) + 1
+}
+
 /// Gives the listener back if every slot is taken.
 pub fn register<L: Listener + 'static>(listener: L) -> Result<ListenerId, L> {
     let first_free = |taken: u64| (taken != u64::MAX).then(|| taken | 1 << taken.trailing_ones());
     let Ok(taken) = TAKEN.fetch_update(AcqRel, Relaxed, first_free) else { return Err(listener) };
-    let (slot, id) = (&SLOTS[taken.trailing_ones() as usize], LAST_ID.fetch_add(1, Relaxed) + 1);
+    let (slot, id) = (&SLOTS[taken.trailing_ones() as usize], new_handle());
     slot.listener.store(Box::into_raw(Box::new(Box::new(listener))), Relaxed);
     slot.id.store(id, Relaxed);
     slot.state.store(OPEN, Release);
