@@ -1,0 +1,125 @@
+//! What happens when the library is loaded, and when its process forks or exits.
+
+use std::sync::Once;
+use std::sync::atomic::{AtomicU8, Ordering};
+
+use super::{SHIM_SONAME, SONAME, plugins, variables};
+use crate::cuda::{self, Attachment};
+use crate::dispatch::ledger;
+use crate::os::fork::{self, ForkMutex, HeldAcrossFork};
+use crate::os::{self, loader};
+use crate::{listener, recorder};
+
+const UNSTARTED: u8 = 0;
+const FIRST_COPY: u8 = 1;
+const LATER_COPY: u8 = 2;
+
+static ROLE: AtomicU8 = AtomicU8::new(UNSTARTED);
+/// That of the recording which the environment asked for.
+static OWN_ATTACHMENT: ForkMutex<Option<Attachment>> = ForkMutex::new(None);
+
+/// The CLI holds this code too, and must not take its own environment for an order to trace.
+#[cfg(not(feature = "cli"))]
+#[used]
+#[unsafe(link_section = ".init_array")]
+static CONSTRUCTOR: extern "C" fn() = {
+    extern "C" fn construct() {
+        is_first_copy();
+    }
+    construct
+};
+
+/// This runs after every `atexit` handler, which is where programs free their memory.
+#[used]
+#[unsafe(link_section = ".fini_array")]
+static DESTRUCTOR: extern "C" fn() = {
+    extern "C" fn destruct() {
+        if ROLE.load(Ordering::Acquire) == FIRST_COPY {
+            let _ = std::panic::catch_unwind(recorder::before_exit);
+        }
+    }
+    destruct
+};
+
+/// Whether this copy of the library holds the process's state. It starts the library up if another library's
+/// constructor has called us before ours has run.
+#[inline(always)]
+pub fn is_first_copy() -> bool {
+    ROLE.load(Ordering::Acquire) == FIRST_COPY || start_once()
+}
+
+#[cold]
+fn start_once() -> bool {
+    static START: Once = Once::new();
+    START.call_once(|| {
+        let role = os::keeping_errno(|| std::panic::catch_unwind(start));
+        ROLE.store(role.unwrap_or(FIRST_COPY), Ordering::Release);
+    });
+    ROLE.load(Ordering::Acquire) == FIRST_COPY
+}
+
+fn start() -> u8 {
+    let here = &raw const ROLE as usize;
+    if loader::find(|object| (object.soname() == Some(SONAME)).then(|| object.contains(here))) == Some(false) {
+        return LATER_COPY;
+    }
+    fork::on_fork(before_fork, after_fork, in_forked_child);
+    let variables = variables::get();
+    cuda::set_default_timing(variables.device_timing.as_deref());
+    if loader::find(|object| (object.soname() == Some(SHIM_SONAME)).then_some(())).is_some() {
+        cuda::note_shim();
+        record_as_asked();
+    } else if let Some(ours) = variables.preload.split([' ', ':']).find(|path| path.rsplit('/').next() == Some("libgputap.so")) {
+        let shim = ours.replace("libgputap.so", "libgputap_preload.so");
+        os::say(format_args!("preloading {ours} traces nothing: preload {shim} instead"));
+    }
+    FIRST_COPY
+}
+
+/// Arms the recording and the plugins that the environment names.
+pub fn record_as_asked() {
+    let variables = variables::get();
+    plugins::want(!variables.plugins.is_empty());
+    match variables.output.as_deref().map(|folder| variables::settings(folder, None)) {
+        None => {}
+        Some(Err(why)) => os::say(format_args!("{why}; the program runs on untraced")),
+        Some(Ok(settings)) => match cuda::attach(cuda::Sources::Cuda, true) {
+            Err(why) => os::say(format_args!("{why}; the program runs on untraced")),
+            Ok(attachment) => {
+                recorder::arm(settings);
+                *OWN_ATTACHMENT.lock() = Some(attachment);
+            }
+        },
+    }
+}
+
+pub fn stop_own_attachment() {
+    let attachment = OWN_ATTACHMENT.lock().take();
+    drop(attachment);
+}
+
+/// Every lock that a traced call can take, in the order in which they nest.
+fn locks() -> impl Iterator<Item = &'static dyn HeldAcrossFork> {
+    let ours: [&dyn HeldAcrossFork; 1] = [&OWN_ATTACHMENT];
+    ours.into_iter().chain(cuda::locks()).chain([&ledger::LEDGER as &dyn HeldAcrossFork]).chain(recorder::LOCKS)
+}
+
+extern "C" fn before_fork() {
+    locks().for_each(HeldAcrossFork::hold);
+}
+
+extern "C" fn after_fork() {
+    // SAFETY: `before_fork` has run on this thread.
+    locks().for_each(|lock| unsafe { lock.release() });
+}
+
+extern "C" fn in_forked_child() {
+    after_fork();
+    os::keeping_errno(|| {
+        os::thread::refresh_id();
+        recorder::in_forked_child();
+        ledger::in_forked_child();
+        listener::in_forked_child();
+        cuda::in_forked_child();
+    });
+}

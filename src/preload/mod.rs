@@ -1,0 +1,13 @@
+//! The library's life in its host: start-up, fork and exit, and the core's side of the preload shim.
+
+mod bind;
+mod lifecycle;
+mod plugins;
+mod variables;
+
+pub use lifecycle::{is_first_copy, stop_own_attachment};
+pub use plugins::load as load_plugins;
+pub use variables::settings;
+
+pub const SONAME: &std::ffi::CStr = c"libgputap.so";
+const SHIM_SONAME: &std::ffi::CStr = c"libgputap_preload.so";

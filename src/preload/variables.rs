@@ -1,0 +1,48 @@
+//! The environment, read once at start-up: reading it later would race with the host's `setenv`.
+
+use std::env;
+use std::path::{self, Path, PathBuf};
+
+use once_cell::race::OnceBox;
+
+use crate::os;
+use crate::recorder::Settings;
+
+pub struct Variables {
+    pub output: Option<PathBuf>,
+    pub plugins: Vec<PathBuf>,
+    pub device_timing: Option<String>,
+    pub preload: String,
+    ring_folder: PathBuf,
+    rank: Option<u32>,
+    run_id: String,
+}
+
+pub fn get() -> &'static Variables {
+    static VARIABLES: OnceBox<Variables> = OnceBox::new();
+    VARIABLES.get_or_init(|| {
+        let var = |name| env::var_os(name).filter(|value| !value.is_empty());
+        // The host may change its directory. A bare name of a library is left for the loader to search for.
+        let fixed = |path: PathBuf| path::absolute(&path).unwrap_or(path);
+        let plugin = |path: PathBuf| if path.components().count() > 1 || path.exists() { fixed(path) } else { path };
+        let plugins = var("GPUTAP_PLUGINS").unwrap_or_default();
+        let (rank, run_id) = os::process::rank_and_run();
+        Box::new(Variables {
+            output: var("GPUTAP_OUTPUT").map(|folder| fixed(folder.into())),
+            plugins: env::split_paths(&plugins).filter(|path| !path.as_os_str().is_empty()).map(plugin).collect(),
+            device_timing: var("GPUTAP_DEVICE_TIMING").map(|mode| mode.to_string_lossy().into()),
+            preload: var("LD_PRELOAD").unwrap_or_default().to_string_lossy().into(),
+            ring_folder: fixed(var("GPUTAP_RING_DIR").map_or("/dev/shm".into(), Into::into)),
+            rank,
+            run_id,
+        })
+    })
+}
+
+/// The settings of a recording into `folder`.
+pub fn settings(folder: &Path, ring_folder: Option<&Path>) -> Result<Settings, String> {
+    let variables = get();
+    let fixed = |path: &Path| path::absolute(path).map_err(|error| format!("cannot use the folder {path:?}: {error}"));
+    let ring_folder = fixed(ring_folder.unwrap_or(&variables.ring_folder))?;
+    Ok(Settings { folder: fixed(folder)?, ring_folder, rank: variables.rank, run_id: variables.run_id.clone() })
+}
