@@ -35,3 +35,11 @@ pub fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
     unsafe { *errno = saved };
     result
 }
+
+/// A name that a macro has ended with a NUL.
+pub const fn c_name(name: &str) -> &std::ffi::CStr {
+    match std::ffi::CStr::from_bytes_with_nul(name.as_bytes()) {
+        Ok(name) => name,
+        Err(_) => panic!("the name must end with its only NUL"),
+    }
+}

@@ -75,12 +75,14 @@ pub fn graph(graph: &Graph) -> GraphId {
     })
 }
 
-/// Adds anything that is no name and no graph, unless it is there already.
-pub fn define(defined: Defined) {
+/// Adds anything that is no name and no graph, unless it is there already. Returns whether it was new.
+pub fn define(defined: Defined) -> bool {
     let (encoded, mut table) = (encode(defined), table());
-    if table.others.insert(encoded.clone()) {
+    let new = table.others.insert(encoded.clone());
+    if new {
         table.append(&encoded);
     }
+    new
 }
 
 /// The names and graphs so far.

@@ -1,0 +1,164 @@
+//! Turns each row of the table into functions with the driver's own signature.
+
+use std::ffi::{CStr, c_char, c_void};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU32, AtomicUsize};
+
+use cudarc::driver::sys::{
+    CUDA_ARRAY_DESCRIPTOR, CUDA_ARRAY3D_DESCRIPTOR, CUDA_MEMCPY2D, CUDA_MEMCPY3D, CUDA_MEMCPY3D_BATCH_OP,
+    CUDA_MEMCPY3D_PEER, CUDA_MEMSET_NODE_PARAMS, CUgraphNodeParams, CUlaunchConfig, CUmemAllocationProp,
+};
+
+use super::copy::Side::{Any, Gpu, Host, Within};
+use super::nodes::KernelNode;
+use super::*;
+use crate::demand::{self, Untraced};
+use crate::event::{MemoryKind, NameId};
+use crate::os;
+use crate::recorder::definitions;
+
+/// A pointer that we only pass on.
+type Opaque = *const c_void;
+type Text = *const c_char;
+type Params = *const *const c_void;
+/// Where the driver puts a new handle or address.
+type Made = *const u64;
+
+/// One name can lead to several functions: the driver's, and those of other interposers in front of it. Each gets a
+/// hook of its own, so that whoever asked reaches exactly the function that they would have reached without us.
+const INSTANCES: usize = 4;
+
+/// What is left to do when the driver's call has returned.
+pub type Exit = Box<dyn FnOnce(Status)>;
+
+/// One export of the driver.
+pub struct Function {
+    pub name: &'static CStr,
+    /// The CUDA version that brought this signature.
+    pub since: u32,
+    /// Stream 0 is the calling thread's own.
+    pub per_thread: bool,
+    /// It is followed even while nobody listens.
+    pub always: bool,
+    /// Begins the call, given its arguments as the fields of a C struct, which is how CUPTI has them.
+    pub enter: unsafe fn(*const c_void) -> Exit,
+    hook: fn(usize) -> usize,
+    reals: [AtomicUsize; INSTANCES],
+    api: AtomicU32,
+}
+
+impl Function {
+    /// The hook that leads to `real`, unless too many others were asked for.
+    pub fn hook_for(&self, real: usize) -> Option<usize> {
+        if (0..INSTANCES).any(|instance| (self.hook)(instance) == real) {
+            return Some(real);
+        }
+        let leads_there = |slot: &AtomicUsize| slot.compare_exchange(0, real, Release, Acquire).unwrap_or_else(|taken| taken);
+        self.reals.iter().map(leads_there).position(|before| before == 0 || before == real).map(self.hook)
+    }
+
+    #[inline(always)]
+    pub fn api(&self) -> NameId {
+        match self.api.load(Acquire) {
+            0 => self.first_call(),
+            id => NameId(id),
+        }
+    }
+
+    #[cold]
+    fn first_call(&self) -> NameId {
+        api::define_driver();
+        let id = definitions::name(&self.name.to_string_lossy());
+        self.api.store(id.0, Release);
+        id
+    }
+}
+
+/// Makes the driver's call exactly once, whatever goes wrong around it, and leaves `errno` as the driver left it.
+#[inline(always)]
+fn around<E: FnOnce(Status)>(enter: impl FnOnce() -> E, real: impl FnOnce() -> Status) -> Status {
+    let untraced = Untraced::enter();
+    if !untraced.is_outermost() {
+        return real();
+    }
+    let exit = os::keeping_errno(|| catch_unwind(AssertUnwindSafe(enter)));
+    let status = real();
+    if let Ok(exit) = exit {
+        let _ = os::keeping_errno(|| catch_unwind(AssertUnwindSafe(|| exit(status))));
+    }
+    status
+}
+
+macro_rules! one_function {
+    ($f:ident $always:literal $since:literal $name:ident ($($argument:ident: $type:ty),*) $enter:expr) => {
+        #[allow(non_snake_case, unused_unsafe, unused_variables, clippy::too_many_arguments)]
+        mod $name {
+            use super::*;
+
+            type Real = unsafe extern "C-unwind" fn($($type),*) -> Status;
+
+            #[repr(C)]
+            #[derive(Clone, Copy)]
+            struct Arguments { $($argument: $type),* }
+
+            pub static FUNCTION: Function = Function {
+                name: os::c_name(concat!(stringify!($name), "\0")),
+                since: $since,
+                per_thread: is_per_thread(stringify!($name)),
+                always: $always,
+                // SAFETY: the caller passes the arguments of a call of this function.
+                enter: |arguments| unsafe {
+                    let unread = size_of::<Arguments>() == 0;
+                    Box::new(enter(if unread { std::mem::zeroed() } else { arguments.cast::<Arguments>().read() }))
+                },
+                hook: |instance| [hook::<0> as Real, hook::<1>, hook::<2>, hook::<3>][instance] as usize,
+                reals: [const { AtomicUsize::new(0) }; INSTANCES],
+                api: AtomicU32::new(0),
+            };
+
+            #[inline(always)]
+            unsafe fn enter(Arguments { $($argument),* }: Arguments) -> impl FnOnce(Status) {
+                let $f = &FUNCTION;
+                // SAFETY: these are the program's arguments for this function.
+                unsafe { $enter }
+            }
+
+            unsafe extern "C-unwind" fn hook<const INSTANCE: usize>($($argument: $type),*) -> Status {
+                // SAFETY: the hook is handed out only once its slot holds a function with this signature.
+                unsafe {
+                    let real = std::mem::transmute::<usize, Real>(FUNCTION.reals[INSTANCE].load(Relaxed));
+                    if !$always && !demand::now().any() {
+                        return real($($argument),*);
+                    }
+                    traced(real, Arguments { $($argument),* })
+                }
+            }
+
+            #[inline(never)]
+            unsafe fn traced(real: Real, arguments: Arguments) -> Status {
+                // SAFETY: these are the program's arguments for this function.
+                around(|| unsafe { enter(arguments) }, || unsafe { real($(arguments.$argument),*) })
+            }
+        }
+    };
+}
+
+const fn is_per_thread(name: &str) -> bool {
+    matches!(name.as_bytes(), [.., b'_', b'p', b't', _, _])
+}
+
+macro_rules! all_functions {
+    ($f:ident;
+     when_wanted { $($since:literal $($name:ident)+ ($($parameters:tt)*) => $enter:expr;)* }
+     always { $($since_2:literal $($name_2:ident)+ ($($parameters_2:tt)*) => $enter_2:expr;)* }) => {
+        $(all_functions!(@row $f false $since ($($parameters)*) $enter, $($name)+);)*
+        $(all_functions!(@row $f true $since_2 ($($parameters_2)*) $enter_2, $($name_2)+);)*
+        pub static FUNCTIONS: &[&Function] = &[$($(&$name::FUNCTION,)+)* $($(&$name_2::FUNCTION,)+)*];
+    };
+    (@row $f:ident $always:literal $since:literal $parameters:tt $enter:expr, $($name:ident)+) => {
+        $(one_function!($f $always $since $name $parameters $enter);)+
+    };
+}
+
+table::driver_functions!(all_functions);

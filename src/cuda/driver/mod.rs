@@ -1,0 +1,56 @@
+//! Capture at CUDA's driver API. `table` lists the functions, `hooks` turns each row into code, and the other files
+//! say what each family of calls means.
+//!
+//! A function that a row calls is unsafe if it reads the program's pointers. It may rely on them as far as the driver
+//! does: each is null or valid, and results are there once the call has succeeded.
+
+pub mod api;
+mod arrays;
+mod call;
+pub mod contexts;
+mod copy;
+mod graphs;
+mod hooks;
+pub mod kernels;
+mod launch;
+mod lookup;
+mod memory;
+mod nodes;
+pub mod streams;
+mod table;
+mod virtual_memory;
+mod wait;
+
+pub use hooks::Function;
+pub use lookup::{is_traced, stand_in};
+
+use crate::os::fork::HeldAcrossFork;
+
+/// A context, stream, event, kernel, array or graph.
+pub type Handle = u64;
+/// A host's or a device's address.
+pub type Pointer = u64;
+/// A `CUresult`.
+pub type Status = i32;
+
+pub const SUCCESS: Status = 0;
+
+/// None of them is held while another is taken.
+pub static LOCKS: [&dyn HeldAcrossFork; 4] = [&contexts::PRIMARIES, &kernels::LOOKED_UP, &graphs::EXECS, &virtual_memory::PHYSICAL];
+
+/// Reads a field through a pointer from the program. cudarc gives C's enums as Rust's, for which a newer or a wrong
+/// value would be undefined behaviour, and programs leave unused fields unset, so no whole struct is ever read.
+macro_rules! field {
+    ($pointer:ident . $($name:ident).+ as $type:ty) => { (&raw const (*$pointer).$($name).+).cast::<$type>().read_unaligned() };
+    ($pointer:ident . $($name:ident).+) => { (&raw const (*$pointer).$($name).+).read_unaligned() };
+}
+pub(super) use field;
+
+/// The end of a row that only acts when the driver's call has succeeded.
+fn on_success(work: impl FnOnce()) -> impl FnOnce(Status) {
+    move |status| {
+        if status == SUCCESS {
+            work();
+        }
+    }
+}
