@@ -13,7 +13,16 @@ mod os;
 
 mod format;
 
+mod listener;
 mod recorder;
+
+mod dispatch;
+
+mod cuda;
+
+mod preload;
+
+mod ffi;
 
 #[cfg(feature = "cli")]
 mod import;

@@ -40,7 +40,7 @@ pub struct Allocation {
 
 /// Names an allocation and no later one at its address. Between a free's return from the driver and its arrival here,
 /// another thread can be given the same address.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ticket(Key, u64);
 
 #[derive(Clone, Copy, Debug, Default)]

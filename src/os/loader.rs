@@ -36,6 +36,16 @@ pub fn find<T>(mut ask: impl FnMut(&Object) -> Option<T>) -> Option<T> {
     answer
 }
 
+/// How many objects are loaded.
+pub fn count() -> usize {
+    let mut count = 0;
+    find(|_| {
+        count += 1;
+        None::<()>
+    });
+    count
+}
+
 /// The address of a function in the library with this soname.
 pub fn function_in(soname: &CStr, name: &CStr) -> Option<usize> {
     find(|object| object.function(name).filter(|_| object.soname() == Some(soname)))
@@ -46,6 +56,11 @@ impl Object<'_> {
     pub fn path(&self) -> PathBuf {
         // SAFETY: the loader gives every object a name.
         std::ffi::OsStr::from_bytes(unsafe { CStr::from_ptr(self.0.dlpi_name) }.to_bytes()).into()
+    }
+
+    /// Where it is loaded.
+    pub fn base(&self) -> usize {
+        self.0.dlpi_addr as usize
     }
 
     pub fn contains(&self, address: usize) -> bool {

@@ -1,7 +1,7 @@
 //! What happens when the library is loaded, and when its process forks or exits.
 
 use std::sync::Once;
-use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering};
 
 use super::{SHIM_SONAME, SONAME, plugins, variables};
 use crate::cuda::{self, Attachment};
@@ -15,6 +15,7 @@ const FIRST_COPY: u8 = 1;
 const LATER_COPY: u8 = 2;
 
 static ROLE: AtomicU8 = AtomicU8::new(UNSTARTED);
+static OBJECTS_AT_START: AtomicUsize = AtomicUsize::new(0);
 /// That of the recording which the environment asked for.
 static OWN_ATTACHMENT: ForkMutex<Option<Attachment>> = ForkMutex::new(None);
 
@@ -67,6 +68,7 @@ fn start() -> u8 {
     let variables = variables::get();
     cuda::set_default_timing(variables.device_timing.as_deref());
     if loader::find(|object| (object.soname() == Some(SHIM_SONAME)).then_some(())).is_some() {
+        OBJECTS_AT_START.store(loader::count(), Ordering::Relaxed);
         cuda::note_shim();
         record_as_asked();
     } else if let Some(ours) = variables.preload.split([' ', ':']).find(|path| path.rsplit('/').next() == Some("libgputap.so")) {
@@ -90,6 +92,23 @@ pub fn record_as_asked() {
                 *OWN_ATTACHMENT.lock() = Some(attachment);
             }
         },
+    }
+}
+
+/// Keeps the library that holds `address` loaded. That clears `dlerror`, so it is not done twice for one library, nor
+/// for one that came with the program and can never be unloaded.
+pub fn keep_loaded(address: usize) {
+    static KEPT: AtomicUsize = AtomicUsize::new(0);
+    let mut position = 0;
+    let holder = loader::find(|object| {
+        position += 1;
+        object.contains(address).then(|| object.base())
+    });
+    if let Some(base) = holder
+        && position > OBJECTS_AT_START.load(Ordering::Relaxed)
+        && KEPT.swap(base, Ordering::Relaxed) != base
+    {
+        loader::pin(address);
     }
 }
 

@@ -1,0 +1,73 @@
+//! Kernel launches.
+
+use std::ffi::c_void;
+
+use cudarc::driver::sys::CUlaunchConfig;
+
+use super::call::{self, Place};
+use super::kernels::{self, Described};
+use super::{Function, Handle, Status, field};
+use crate::demand::{self, Sink};
+use crate::event::{Kernel, Op};
+use crate::listener::{Arguments, Details};
+
+/// The keys in a launch's `extra`.
+const END: usize = 0;
+const BUFFER_POINTER: usize = 1;
+const BUFFER_SIZE: usize = 2;
+
+type Params = *const *const c_void;
+
+#[allow(clippy::too_many_arguments)]
+#[inline(always)]
+pub unsafe fn kernel(function: &'static Function, handle: Handle, grid: [u32; 3], block: [u32; 3], shared_bytes: u32, stream: Handle, params: Params, extra: Params) -> impl FnOnce(Status) {
+    let op = Op::Launch(Kernel { name: kernels::name(handle), grid, block, shared_bytes });
+    // It is taken now, because another thread may unload the kernel as soon as the launch has returned.
+    let described = demand::now().of(Sink::Listeners).then(|| kernels::describe(handle));
+    let entered = call::enter(function, Place::of_stream(function, stream), op, &Details::NONE);
+    #[inline(always)]
+    move |status| {
+        let mut details = Details { api: function.name, handle, ..Details::NONE };
+        if let Some(described) = &described {
+            // SAFETY: the program's arrays live through its call.
+            (details.name, details.arguments) = (&described.name, unsafe { arguments(described, params, extra) });
+        }
+        entered.exit(status, &details);
+    }
+}
+
+#[inline(always)]
+pub unsafe fn configured(function: &'static Function, config: *const CUlaunchConfig, handle: Handle, params: Params, extra: Params) -> impl FnOnce(Status) {
+    // SAFETY: the pointers are the program's.
+    unsafe {
+        let (grid, block, shared_bytes, stream) = match config.is_null() {
+            true => Default::default(),
+            false => (
+                [field!(config.gridDimX), field!(config.gridDimY), field!(config.gridDimZ)],
+                [field!(config.blockDimX), field!(config.blockDimY), field!(config.blockDimZ)],
+                field!(config.sharedMemBytes),
+                field!(config.hStream as Handle),
+            ),
+        };
+        kernel(function, handle, grid, block, shared_bytes, stream, params, extra)
+    }
+}
+
+unsafe fn arguments(Described { offsets, sizes, .. }: &Described, params: Params, mut extra: Params) -> Arguments<'_> {
+    if !params.is_null() {
+        return Arguments::Separate { addresses: params, sizes };
+    }
+    let (mut buffer, mut bytes) = (std::ptr::null(), 0);
+    // SAFETY: `extra` is null, or keys and values that end at the key END. The size's value points to the size.
+    unsafe {
+        while !extra.is_null() && *extra as usize != END {
+            match (*extra as usize, *extra.add(1)) {
+                (BUFFER_POINTER, value) => buffer = value,
+                (BUFFER_SIZE, value) if !value.is_null() => bytes = value.cast::<usize>().read_unaligned(),
+                _ => return Arguments::Unknown,
+            }
+            extra = extra.add(2);
+        }
+    }
+    if buffer.is_null() { Arguments::Unknown } else { Arguments::Packed { buffer, bytes, offsets, sizes } }
+}
