@@ -4,7 +4,7 @@
 //! `docs/architecture.md` follows an event through the modules, which import only from those above them here.
 
 // The libraries leave out the CLI, and with it the only users of some of the lower floors.
-#![cfg_attr(not(feature = "cli"), allow(dead_code))]
+#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 
 mod event;
 

@@ -147,7 +147,12 @@ pub fn range(range: Range, text: &CStr) {
     }
     if demand.of(Sink::Listeners) {
         let now = clock::now();
-        tell(Audience::everyone(), Phase::Whole, event(now, now, What::Range(range)), Details { name: text, ..Details::NONE });
+        tell(
+            Audience::everyone(),
+            Phase::Whole,
+            event(now, now, What::Range(range)),
+            Details { name: text, ..Details::NONE },
+        );
     }
 }
 

@@ -217,8 +217,18 @@ mod tests {
     #[test]
     fn the_constants_are_the_event_models_codes() {
         use {Direction::*, MemoryKind::*};
-        let directions = [GPUTAP_MEMCPY_UNKNOWN, GPUTAP_MEMCPY_H2D, GPUTAP_MEMCPY_D2H, GPUTAP_MEMCPY_D2D, GPUTAP_MEMCPY_PEER, GPUTAP_MEMCPY_H2H];
-        assert_eq!(directions, [Unknown, HostToDevice, DeviceToHost, DeviceToDevice, Peer, HostToHost].map(|code| code as i32));
+        let directions = [
+            GPUTAP_MEMCPY_UNKNOWN,
+            GPUTAP_MEMCPY_H2D,
+            GPUTAP_MEMCPY_D2H,
+            GPUTAP_MEMCPY_D2D,
+            GPUTAP_MEMCPY_PEER,
+            GPUTAP_MEMCPY_H2H,
+        ];
+        assert_eq!(
+            directions,
+            [Unknown, HostToDevice, DeviceToHost, DeviceToDevice, Peer, HostToHost].map(|code| code as i32)
+        );
         let targets = [WaitFor::Stream, WaitFor::Context, WaitFor::Event];
         assert_eq!([GPUTAP_WAIT_STREAM, GPUTAP_WAIT_CONTEXT, GPUTAP_WAIT_EVENT], targets.map(|code| code as i32));
         let driver = [GPUTAP_MEMORY_DEVICE, GPUTAP_MEMORY_MANAGED, GPUTAP_MEMORY_PINNED, GPUTAP_MEMORY_POOL];

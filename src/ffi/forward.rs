@@ -15,14 +15,18 @@ pub(super) fn failed_here() -> bool {
 
 pub(super) fn missing(function: &str) -> GputapStatus {
     FAILED_HERE.set(true);
-    fail(function, Error(GPUTAP_ERROR_UNSUPPORTED, "an older libgputap.so was loaded first, and lacks this function".into()))
+    fail(
+        function,
+        Error(GPUTAP_ERROR_UNSUPPORTED, "an older libgputap.so was loaded first, and lacks this function".into()),
+    )
 }
 
 /// The first copy's function of this name, with the type of ours.
 #[cold]
 pub(super) fn twin<F: Copy>(_ours: F, name: &str, cache: &once_cell::race::OnceNonZeroUsize) -> Option<F> {
     let name = std::ffi::CStr::from_bytes_with_nul(name.as_bytes()).ok()?;
-    let find = || crate::os::loader::function_in(crate::preload::SONAME, name).and_then(std::num::NonZero::new).ok_or(());
+    let find =
+        || crate::os::loader::function_in(crate::preload::SONAME, name).and_then(std::num::NonZero::new).ok_or(());
     let address = cache.get_or_try_init(find).ok()?.get();
     FAILED_HERE.set(false);
     // SAFETY: `F` is a function pointer, and an export's signature is the same in every version.

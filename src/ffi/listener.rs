@@ -33,11 +33,13 @@ pub struct GputapTraceListener {
     /// Every other copy: asynchronous, device to device, peer, host to host.
     pub memcpy_submit: GputapMemcpyCallback,
     pub memset_submit: Option<unsafe extern "C-unwind" fn(user_data: *mut c_void, fill: *const GputapMemset)>,
-    pub graph_launch_submit: Option<unsafe extern "C-unwind" fn(user_data: *mut c_void, launch: *const GputapGraphLaunch)>,
+    pub graph_launch_submit:
+        Option<unsafe extern "C-unwind" fn(user_data: *mut c_void, launch: *const GputapGraphLaunch)>,
     /// Records of different threads can overtake each other here. A memory recorder keeps their order.
     pub memory_record: Option<unsafe extern "C-unwind" fn(user_data: *mut c_void, record: *const GputapMemoryRecord)>,
     /// Runs on a thread of gputap's, or on the one that reports the work. Setting it asks for device timing.
-    pub device_work_complete: Option<unsafe extern "C-unwind" fn(user_data: *mut c_void, work: *const GputapDeviceWork)>,
+    pub device_work_complete:
+        Option<unsafe extern "C-unwind" fn(user_data: *mut c_void, work: *const GputapDeviceWork)>,
     pub sources: GputapSources,
     pub reserved: u32,
 }
@@ -51,7 +53,10 @@ pub type GputapWaitCallback = Option<unsafe extern "C-unwind" fn(user_data: *mut
 /// gputap copies the struct. If the call fails, `destroy` is not called and `user_data` stays the caller's.
 /// At most 64 listeners and running profilers exist at a time.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn gputapRegisterTraceListener(listener: *const GputapTraceListener, handle: *mut GputapHandle) -> GputapStatus {
+pub unsafe extern "C" fn gputapRegisterTraceListener(
+    listener: *const GputapTraceListener,
+    handle: *mut GputapHandle,
+) -> GputapStatus {
     boundary!(gputapRegisterTraceListener(listener, handle), {
         // SAFETY: the caller passes its struct, and null or a place for the handle.
         let (vtable, handle) = unsafe { (arguments::read(listener)?, arguments::out(handle, "handle").ok()) };
@@ -171,9 +176,13 @@ impl Foreign {
                 self.call(vtable.memset_submit, fill);
             }
             Op::Wait(target) => {
-                let wait = of_call!(GputapWait(phase, event, call, details) { target: target as i32, reserved: 0, handle });
+                let wait =
+                    of_call!(GputapWait(phase, event, call, details) { target: target as i32, reserved: 0, handle });
                 let begins = phase == Phase::Begin;
-                self.call(if begins { vtable.block_host_until_done_begin } else { vtable.block_host_until_done_complete }, wait);
+                self.call(
+                    if begins { vtable.block_host_until_done_begin } else { vtable.block_host_until_done_complete },
+                    wait,
+                );
             }
             Op::Launch(_) | Op::Alloc { .. } | Op::Free { .. } | Op::Other => {}
         }

@@ -29,10 +29,14 @@ growable!(GputapMemoryRecorderOptions, capacity);
 
 /// Makes a memory recorder, switched off. `options` may be null. Each recorder has a queue of its own.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn gputapCreateMemoryRecorder(options: *const GputapMemoryRecorderOptions, recorder: *mut GputapHandle) -> GputapStatus {
+pub unsafe extern "C" fn gputapCreateMemoryRecorder(
+    options: *const GputapMemoryRecorderOptions,
+    recorder: *mut GputapHandle,
+) -> GputapStatus {
     boundary!(gputapCreateMemoryRecorder(options, recorder), {
         // SAFETY: the caller passes null or its struct, and a place for the handle.
-        let (options, recorder) = unsafe { (arguments::read_or_default(options)?, arguments::out(recorder, "recorder")?) };
+        let (options, recorder) =
+            unsafe { (arguments::read_or_default(options)?, arguments::out(recorder, "recorder")?) };
         let (attachment, handle) = (attach(options.sources, false)?, crate::listener::new_handle());
         let queue = Queue::new(if options.capacity == 0 { DEFAULT_CAPACITY } else { options.capacity });
         ATTACHMENTS.lock().insert(handle, attachment);
@@ -45,15 +49,21 @@ pub unsafe extern "C" fn gputapCreateMemoryRecorder(options: *const GputapMemory
 /// Switches the recorder on or off. Totals are followed either way, and records that wait can still be taken.
 #[unsafe(no_mangle)]
 pub extern "C" fn gputapSetMemoryRecorderEnabled(recorder: GputapHandle, enabled: bool) -> GputapStatus {
-    boundary!(gputapSetMemoryRecorderEnabled(recorder, enabled), { with_queue(recorder, |queue| queue.enabled = enabled) })
+    boundary!(gputapSetMemoryRecorderEnabled(recorder, enabled), {
+        with_queue(recorder, |queue| queue.enabled = enabled)
+    })
 }
 
 /// Takes the oldest record, or returns `GPUTAP_EMPTY`. Set `record->struct_size` first.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn gputapPopMemoryRecord(recorder: GputapHandle, record: *mut GputapMemoryRecord) -> GputapStatus {
+pub unsafe extern "C" fn gputapPopMemoryRecord(
+    recorder: GputapHandle,
+    record: *mut GputapMemoryRecord,
+) -> GputapStatus {
     boundary!(gputapPopMemoryRecord(recorder, record), {
         let oldest = || {
-            let (at, change) = with_queue(recorder, Queue::pop)?.ok_or(Error(GPUTAP_EMPTY, "no record waits".into()))?;
+            let (at, change) =
+                with_queue(recorder, Queue::pop)?.ok_or(Error(GPUTAP_EMPTY, "no record waits".into()))?;
             Ok(memory_record(at, &change))
         };
         // SAFETY: the caller passes its struct.

@@ -45,7 +45,8 @@ pub unsafe extern "C" fn gputapStartRecording(options: *const GputapRecordingOpt
         // SAFETY: the caller passes its struct, with C strings.
         let (options, output, ring_dir) = unsafe {
             let options = arguments::read(options)?;
-            let (output, ring_dir) = (arguments::text(options.output, "output")?, arguments::optional_text(options.ring_dir));
+            let (output, ring_dir) =
+                (arguments::text(options.output, "output")?, arguments::optional_text(options.ring_dir));
             (options, output, ring_dir)
         };
         let settings = preload::settings(path(output), ring_dir.map(path)).map_err(invalid)?;

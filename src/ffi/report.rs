@@ -98,7 +98,10 @@ impl Reported<'_> {
             return Err(invalid("correlation_id is null, and the call has no id of the runtime's to be completed by"));
         }
         if with_open_calls(|open| open.len()) == MAX_OPEN_CALLS {
-            return Err(Error(GPUTAP_ERROR_LIMIT, format!("{MAX_OPEN_CALLS} calls on this thread are not yet complete")));
+            return Err(Error(
+                GPUTAP_ERROR_LIMIT,
+                format!("{MAX_OPEN_CALLS} calls on this thread are not yet complete"),
+            ));
         }
         // SAFETY: the caller's promise.
         unsafe { give(&self.call, correlation_id) };
@@ -126,9 +129,14 @@ pub unsafe extern "C" fn gputapReportLaunch(launch: *const GputapLaunch, correla
             let arguments = match launch.arg_count {
                 0 => Arguments::Unknown,
                 count if count > MAX_ARGUMENTS || launch.args.is_null() || launch.arg_sizes.is_null() => {
-                    return Err(invalid(format!("arg_count is {count}, which is too many, or args or arg_sizes is null")));
+                    return Err(invalid(format!(
+                        "arg_count is {count}, which is too many, or args or arg_sizes is null"
+                    )));
                 }
-                count => Arguments::Separate { addresses: launch.args, sizes: std::slice::from_raw_parts(launch.arg_sizes, count as usize) },
+                count => Arguments::Separate {
+                    addresses: launch.args,
+                    sizes: std::slice::from_raw_parts(launch.arg_sizes, count as usize),
+                },
             };
             let name = arguments::text(launch.kernel_name, "kernel_name")?;
             (launch, name, arguments)
@@ -174,7 +182,9 @@ pub unsafe extern "C" fn gputapReportMemset(fill: *const GputapMemset, correlati
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gputapReportMemcpyBegin(copy: *const GputapMemcpy, correlation_id: *mut u64) -> GputapStatus {
     // SAFETY: the caller passes its struct, and null or a place for the id.
-    boundary!(gputapReportMemcpyBegin(copy, correlation_id), { unsafe { self::copy(copy, true)?.open(correlation_id) } })
+    boundary!(gputapReportMemcpyBegin(copy, correlation_id), {
+        unsafe { self::copy(copy, true)?.open(correlation_id) }
+    })
 }
 
 /// Reports that the host begins to wait now, in the same way.
@@ -195,9 +205,12 @@ pub unsafe extern "C" fn gputapReportWaitBegin(wait: *const GputapWait, correlat
 pub extern "C" fn gputapReportComplete(correlation_id: u64, status: i32) -> GputapStatus {
     boundary!(gputapReportComplete(correlation_id, status), {
         let found = with_open_calls(|open| {
-            open.iter().rposition(|(span, ..)| span.call.correlation.0 == correlation_id).map(|index| open.remove(index))
+            open.iter()
+                .rposition(|(span, ..)| span.call.correlation.0 == correlation_id)
+                .map(|index| open.remove(index))
         });
-        let unknown = || Error(GPUTAP_ERROR_NOT_FOUND, format!("no call with id {correlation_id} is open on this thread"));
+        let unknown =
+            || Error(GPUTAP_ERROR_NOT_FOUND, format!("no call with id {correlation_id} is open on this thread"));
         let (span, api, details) = found.ok_or_else(unknown)?;
         span.finish(status, &Details { api: &api, ..details });
         Ok(())
@@ -212,7 +225,10 @@ pub unsafe extern "C" fn gputapReportDeviceWork(work: *const GputapDeviceWork) -
         let (name, done) = unsafe { arguments::read(work).map(|done| (optional_text(done.kernel_name), done))? };
         preload::load_plugins();
         let work = match done.kind {
-            GPUTAP_WORK_KERNEL => Work::Kernel(Kernel { name: name_id(name.ok_or_else(|| invalid("kernel_name is null"))?), ..Kernel::default() }),
+            GPUTAP_WORK_KERNEL => Work::Kernel(Kernel {
+                name: name_id(name.ok_or_else(|| invalid("kernel_name is null"))?),
+                ..Kernel::default()
+            }),
             GPUTAP_WORK_MEMCPY => {
                 let direction = coded(done.direction, Direction::from_code, "GputapMemcpyDirection")?;
                 Work::Copy(Transfer { direction, bytes: done.size, ..Transfer::default() })
@@ -226,8 +242,14 @@ pub unsafe extern "C" fn gputapReportDeviceWork(work: *const GputapDeviceWork) -
             return Err(invalid("begin_ns is 0"));
         }
         let (begin, end) = checked_times(done.begin_ns, done.end_ns)?;
-        let work = DeviceWork { device, stream: Stream(done.stream), correlation: Correlation(done.correlation_id), work };
-        dispatch::publish(begin, end, What::Device(work), &Details { name: &readable(name.unwrap_or_default()), ..Details::NONE });
+        let work =
+            DeviceWork { device, stream: Stream(done.stream), correlation: Correlation(done.correlation_id), work };
+        dispatch::publish(
+            begin,
+            end,
+            What::Device(work),
+            &Details { name: &readable(name.unwrap_or_default()), ..Details::NONE },
+        );
         Ok(())
     })
 }
@@ -280,7 +302,8 @@ thread_local!(static RANGE_DEPTH: Cell<u64> = const { Cell::new(0) });
 pub unsafe extern "C" fn gputapPushRange(name: *const c_char, kind: GputapRangeKind) -> GputapStatus {
     boundary!(gputapPushRange(name, kind), {
         // SAFETY: the caller passes a C string.
-        let (name, kind) = (unsafe { arguments::text(name, "name") }?, coded(kind, RangeKind::from_code, "GputapRangeKind")?);
+        let (name, kind) =
+            (unsafe { arguments::text(name, "name") }?, coded(kind, RangeKind::from_code, "GputapRangeKind")?);
         preload::load_plugins();
         RANGE_DEPTH.set(RANGE_DEPTH.get() + 1);
         dispatch::range(Range { edge: Edge::Push, kind, ..Range::default() }, name);
@@ -293,7 +316,8 @@ pub unsafe extern "C" fn gputapPushRange(name: *const c_char, kind: GputapRangeK
 pub extern "C" fn gputapPopRange() -> GputapStatus {
     boundary!(gputapPopRange(), {
         let depth = RANGE_DEPTH.get().checked_sub(1);
-        RANGE_DEPTH.set(depth.ok_or_else(|| Error(GPUTAP_ERROR_INVALID_STATE, "no range is open on this thread".into()))?);
+        RANGE_DEPTH
+            .set(depth.ok_or_else(|| Error(GPUTAP_ERROR_INVALID_STATE, "no range is open on this thread".into()))?);
         dispatch::range(Range { edge: Edge::Pop, ..Range::default() }, c"");
         Ok(())
     })

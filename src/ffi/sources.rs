@@ -38,7 +38,11 @@ pub(super) fn attach(code: GputapSources, device_times: bool) -> Outcome<Attachm
 /// unloads, captures and graphs. The stand-in for `cuGetProcAddress` hands out traced functions by itself. The driver
 /// stays loaded from then on. Call this before registering a listener, which then needs no CUPTI.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn gputapTraceEntryPoint(name: *const c_char, real: *mut c_void, traced: *mut *mut c_void) -> GputapStatus {
+pub unsafe extern "C" fn gputapTraceEntryPoint(
+    name: *const c_char,
+    real: *mut c_void,
+    traced: *mut *mut c_void,
+) -> GputapStatus {
     boundary!(gputapTraceEntryPoint(name, real, traced), {
         // SAFETY: the caller passes a C string, and a place for the result.
         let (name, traced) = unsafe { (arguments::text(name, "name")?, arguments::out(traced, "traced")?) };

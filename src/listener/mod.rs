@@ -45,7 +45,15 @@ impl Details<'_> {
 pub enum Arguments<'a> {
     Unknown,
     /// The address of each, as many as there are sizes.
-    Separate { addresses: *const *const c_void, sizes: &'a [usize] },
+    Separate {
+        addresses: *const *const c_void,
+        sizes: &'a [usize],
+    },
     /// One buffer. With no offsets its layout is not known.
-    Packed { buffer: *const c_void, bytes: usize, offsets: &'a [usize], sizes: &'a [usize] },
+    Packed {
+        buffer: *const c_void,
+        bytes: usize,
+        offsets: &'a [usize],
+        sizes: &'a [usize],
+    },
 }

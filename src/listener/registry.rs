@@ -42,7 +42,8 @@ struct Visit(usize);
 
 impl Visit {
     fn enter(index: usize) -> Option<Self> {
-        let entered = SLOTS[index].state.fetch_update(Acquire, Relaxed, |state| (state & OPEN != 0).then_some(state + 1));
+        let entered =
+            SLOTS[index].state.fetch_update(Acquire, Relaxed, |state| (state & OPEN != 0).then_some(state + 1));
         entered.ok().map(|_| Self(index))
     }
 

@@ -43,7 +43,8 @@ unsafe extern "C" fn gputap_shim_intercepts(name: *const c_char, caller: usize) 
 /// Whether any library but the shim defines the name.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn gputap_shim_is_defined(name: *const c_char) -> bool {
-    let defined = |name: &CStr| loader::find(|object| object.function(name).filter(|_| object.soname() != Some(SHIM_SONAME)));
+    let defined =
+        |name: &CStr| loader::find(|object| object.function(name).filter(|_| object.soname() != Some(SHIM_SONAME)));
     // SAFETY: the shim passes a C string.
     unsafe { answer(name, true, |name| defined(name).is_some()) }
 }
@@ -53,7 +54,11 @@ unsafe extern "C" fn gputap_shim_is_defined(name: *const c_char) -> bool {
 unsafe extern "C" fn gputap_shim_wrap(name: *const c_char, found: usize) -> usize {
     let wrap = |name: &CStr| {
         if loader::find(|object| object.contains(found).then(|| object.soname() == Some(SHIM_SONAME))) == Some(true) {
-            return if loader::find(|object| object.function(name).filter(|&other| other != found)).is_some() { found } else { 0 };
+            return if loader::find(|object| object.function(name).filter(|&other| other != found)).is_some() {
+                found
+            } else {
+                0
+            };
         }
         // Our hook outlives any `dlclose`, and so must what it leads to.
         loader::pin(found);

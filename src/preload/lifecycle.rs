@@ -71,7 +71,9 @@ fn start() -> u8 {
         OBJECTS_AT_START.store(loader::count(), Ordering::Relaxed);
         cuda::note_shim();
         record_as_asked();
-    } else if let Some(ours) = variables.preload.split([' ', ':']).find(|path| path.rsplit('/').next() == Some("libgputap.so")) {
+    } else if let Some(ours) =
+        variables.preload.split([' ', ':']).find(|path| path.rsplit('/').next() == Some("libgputap.so"))
+    {
         let shim = ours.replace("libgputap.so", "libgputap_preload.so");
         os::say(format_args!("preloading {ours} traces nothing: preload {shim} instead"));
     }

@@ -33,6 +33,8 @@ fn load_now() {
     let _untraced = Untraced::enter();
     let failures: Vec<_> = variables::get().plugins.iter().filter_map(|path| loader::load(path).err()).collect();
     if PENDING.swap(false, Ordering::AcqRel) {
-        failures.iter().for_each(|why| os::say(format_args!("cannot load a plugin: {why}; the program runs on without it")));
+        failures
+            .iter()
+            .for_each(|why| os::say(format_args!("cannot load a plugin: {why}; the program runs on without it")));
     }
 }

@@ -3,7 +3,9 @@
 use std::ffi::{CStr, c_char, c_void};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use cudarc::driver::sys::{CUDA_ARRAY3D_DESCRIPTOR, CUDA_MEM_ALLOC_NODE_PARAMS, CUDA_MEMCPY3D, CUDA_MEMSET_NODE_PARAMS};
+use cudarc::driver::sys::{
+    CUDA_ARRAY3D_DESCRIPTOR, CUDA_MEM_ALLOC_NODE_PARAMS, CUDA_MEMCPY3D, CUDA_MEMSET_NODE_PARAMS,
+};
 
 use super::nodes::KernelNode;
 use super::{Handle, Pointer, SUCCESS, Status};
@@ -95,5 +97,8 @@ pub fn version() -> Option<u32> {
 
 /// Says in the trace which driver this is.
 pub fn define_driver() {
-    definitions::define(Defined::Driver(meta::Driver { version: version(), simulated: export(c"gputapSimulated").is_some() }));
+    definitions::define(Defined::Driver(meta::Driver {
+        version: version(),
+        simulated: export(c"gputapSimulated").is_some(),
+    }));
 }

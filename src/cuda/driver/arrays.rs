@@ -3,7 +3,9 @@
 use std::mem::MaybeUninit;
 
 use cudarc::driver::sys::{CUDA_ARRAY_DESCRIPTOR, CUDA_ARRAY3D_DESCRIPTOR};
-use cudarc::driver::sys::{CUDA_ARRAY3D_CUBEMAP, CUDA_ARRAY3D_DEFERRED_MAPPING, CUDA_ARRAY3D_LAYERED, CUDA_ARRAY3D_SPARSE};
+use cudarc::driver::sys::{
+    CUDA_ARRAY3D_CUBEMAP, CUDA_ARRAY3D_DEFERRED_MAPPING, CUDA_ARRAY3D_LAYERED, CUDA_ARRAY3D_SPARSE,
+};
 
 use super::copy::volume;
 use super::{Handle, SUCCESS, api, field};
@@ -37,7 +39,12 @@ pub unsafe fn bytes_2d(shape: *const CUDA_ARRAY_DESCRIPTOR) -> usize {
         return 0;
     }
     // SAFETY: the pointer is the program's.
-    unsafe { bytes(element_bits(field!(shape.Format as u32), field!(shape.NumChannels)), [field!(shape.Width), field!(shape.Height), 1]) }
+    unsafe {
+        bytes(
+            element_bits(field!(shape.Format as u32), field!(shape.NumChannels)),
+            [field!(shape.Width), field!(shape.Height), 1],
+        )
+    }
 }
 
 pub unsafe fn bytes_3d(shape: *const CUDA_ARRAY3D_DESCRIPTOR, levels: u32) -> usize {
@@ -51,7 +58,8 @@ pub unsafe fn bytes_3d(shape: *const CUDA_ARRAY3D_DESCRIPTOR, levels: u32) -> us
         let (width, height, depth) = (field!(shape.Width), field!(shape.Height), field!(shape.Depth));
         let layered = field!(shape.Flags) & (CUDA_ARRAY3D_LAYERED | CUDA_ARRAY3D_CUBEMAP) != 0;
         let most_levels = (width | height | if layered { 0 } else { depth } | 1).ilog2() + 1;
-        let level = |level| bytes(bits, [width >> level, height >> level, if layered { depth } else { depth >> level }]);
+        let level =
+            |level| bytes(bits, [width >> level, height >> level, if layered { depth } else { depth >> level }]);
         (0..levels.clamp(1, most_levels)).map(level).fold(0, usize::saturating_add)
     }
 }

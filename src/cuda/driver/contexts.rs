@@ -64,13 +64,18 @@ fn define_device(ordinal: i32) -> bool {
         if api::cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as i32 - 1, ordinal) != SUCCESS {
             return false;
         }
-        (api::ask(|uuid| api::cuDeviceGetUuid_v2(uuid, ordinal)), api::ask(|bytes| api::cuDeviceTotalMem_v2(bytes, ordinal)))
+        (
+            api::ask(|uuid| api::cuDeviceGetUuid_v2(uuid, ordinal)),
+            api::ask(|bytes| api::cuDeviceTotalMem_v2(bytes, ordinal)),
+        )
     };
     let digits = uuid.map(|uuid| format!("{:032x}", u128::from_be_bytes(uuid)));
     definitions::define(Defined::Device(meta::Device {
         ordinal: ordinal as u32,
         name: CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into(),
-        uuid: digits.map_or(String::new(), |d| format!("GPU-{}-{}-{}-{}-{}", &d[..8], &d[8..12], &d[12..16], &d[16..20], &d[20..])),
+        uuid: digits.map_or(String::new(), |d| {
+            format!("GPU-{}-{}-{}-{}-{}", &d[..8], &d[8..12], &d[12..16], &d[16..20], &d[20..])
+        }),
         memory_bytes: memory_bytes.unwrap_or(0) as u64,
     }));
     true
@@ -96,7 +101,7 @@ pub fn destroy(context: Handle) -> impl FnOnce(Status) {
 
 pub unsafe fn retain_primary(made: *const Handle, device: i32) -> impl FnOnce(Status) {
     // SAFETY: the driver has written the handle.
-    on_success(move || drop(PRIMARIES.lock().insert(device, unsafe { made.read() })))
+    on_success(move || _ = PRIMARIES.lock().insert(device, unsafe { made.read() }))
 }
 
 /// A release ends the context only if it was the last.
@@ -106,6 +111,7 @@ pub fn release_primary(device: i32, reset: bool) -> impl FnOnce(Status) {
     let context = known.unwrap_or_else(|| if Device::ordinal(current_device()) == device { current() } else { 0 });
     let end = ending(context);
     // SAFETY: both results have a place.
-    let inactive = move || api::ask(|active| unsafe { api::cuDevicePrimaryCtxGetState(device, &mut 0, active) }) == Some(0);
+    let inactive =
+        move || api::ask(|active| unsafe { api::cuDevicePrimaryCtxGetState(device, &mut 0, active) }) == Some(0);
     move |status| end(status == SUCCESS && (reset || inactive()))
 }

@@ -1,7 +1,11 @@
 //! Copies and fills, in all their shapes.
 
-use cudarc::driver::sys::{CUDA_MEMCPY2D, CUDA_MEMCPY3D, CUDA_MEMCPY3D_BATCH_OP, CUDA_MEMCPY3D_PEER, CUmemcpy3DOperand};
-use cudarc::driver::sys::{CUmemcpy3DOperandType as OperandType, CUmemorytype as MemoryType, CUpointer_attribute as Attribute};
+use cudarc::driver::sys::{
+    CUDA_MEMCPY2D, CUDA_MEMCPY3D, CUDA_MEMCPY3D_BATCH_OP, CUDA_MEMCPY3D_PEER, CUmemcpy3DOperand,
+};
+use cudarc::driver::sys::{
+    CUmemcpy3DOperandType as OperandType, CUmemorytype as MemoryType, CUpointer_attribute as Attribute,
+};
 
 use super::call::{self, Place};
 use super::{Function, Handle, Pointer, Status, api, arrays, contexts, field};
@@ -51,9 +55,17 @@ impl Side {
 /// The kind of memory at an address, which is 0 for memory that the driver does not know, and its device.
 fn memory_at(pointer: Pointer) -> (u32, i32) {
     let (mut kind, mut ordinal) = (0u32, -1i32);
-    let asked = [Attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE as u32, Attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL as u32];
+    let asked =
+        [Attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE as u32, Attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL as u32];
     // SAFETY: each attribute has a place of its size, and any address may be asked about.
-    unsafe { api::cuPointerGetAttributes(2, asked.as_ptr(), [(&raw mut kind).cast(), (&raw mut ordinal).cast()].as_ptr(), pointer) };
+    unsafe {
+        api::cuPointerGetAttributes(
+            2,
+            asked.as_ptr(),
+            [(&raw mut kind).cast(), (&raw mut ordinal).cast()].as_ptr(),
+            pointer,
+        )
+    };
     (kind, ordinal)
 }
 
@@ -88,16 +100,33 @@ pub fn volume(extent: [usize; 3]) -> u64 {
 
 /// With no stream it is a synchronous call, though one between devices does not wait for the copy.
 pub fn one(function: &'static Function, mut copy: Move, stream: Option<Handle>) -> impl FnOnce(Status) {
-    let involves_host = matches!(copy.transfer.direction, Direction::HostToDevice | Direction::DeviceToHost | Direction::HostToHost);
+    let involves_host =
+        matches!(copy.transfer.direction, Direction::HostToDevice | Direction::DeviceToHost | Direction::HostToHost);
     copy.transfer.synchronous = stream.is_none() && involves_host;
-    call::simple(function, Place::of_stream(function, stream.unwrap_or(0)), Op::Copy(copy.transfer), copy.details(function))
+    call::simple(
+        function,
+        Place::of_stream(function, stream.unwrap_or(0)),
+        Op::Copy(copy.transfer),
+        copy.details(function),
+    )
 }
 
-pub fn linear(function: &'static Function, from: Side, to: Side, bytes: usize, stream: Option<Handle>) -> impl FnOnce(Status) {
+pub fn linear(
+    function: &'static Function,
+    from: Side,
+    to: Side,
+    bytes: usize,
+    stream: Option<Handle>,
+) -> impl FnOnce(Status) {
     one(function, Move::new(from, to, [bytes, 1, 1]), stream)
 }
 
-pub fn fill(function: &'static Function, destination: Pointer, extent: [usize; 3], stream: Handle) -> impl FnOnce(Status) {
+pub fn fill(
+    function: &'static Function,
+    destination: Pointer,
+    extent: [usize; 3],
+    stream: Handle,
+) -> impl FnOnce(Status) {
     let op = Op::Fill { bytes: volume(extent) };
     call::simple(function, Place::of_stream(function, stream), op, Details { destination, ..Details::NONE })
 }
@@ -146,13 +175,19 @@ pub unsafe fn of_3d_peer(shape: *const CUDA_MEMCPY3D_PEER) -> Move {
     // SAFETY: the pointer is the program's.
     unsafe {
         let within = |context| move |address| Side::Within(context, address);
-        let (from, to) = sides!(shape, within(field!(shape.srcContext as Handle)), within(field!(shape.dstContext as Handle)));
+        let (from, to) =
+            sides!(shape, within(field!(shape.srcContext as Handle)), within(field!(shape.dstContext as Handle)));
         Move::new(from, to, [field!(shape.WidthInBytes), field!(shape.Height), field!(shape.Depth)])
     }
 }
 
 /// A batch is one call. Its arrays are read past their first entry only once the driver has accepted their length.
-fn batch(function: &'static Function, count: usize, stream: Handle, nth: impl Fn(usize) -> Move) -> impl FnOnce(Status) {
+fn batch(
+    function: &'static Function,
+    count: usize,
+    stream: Handle,
+    nth: impl Fn(usize) -> Move,
+) -> impl FnOnce(Status) {
     let first = if count == 0 { Move::default() } else { nth(0) };
     let entered = call::enter(function, Place::of_stream(function, stream), Op::Copy(first.transfer), &Details::NONE);
     move |status| {
@@ -163,24 +198,42 @@ fn batch(function: &'static Function, count: usize, stream: Handle, nth: impl Fn
     }
 }
 
-pub unsafe fn linear_batch(function: &'static Function, from: *const Pointer, to: *const Pointer, sizes: *const usize, count: usize, stream: Handle) -> impl FnOnce(Status) {
+pub unsafe fn linear_batch(
+    function: &'static Function,
+    from: *const Pointer,
+    to: *const Pointer,
+    sizes: *const usize,
+    count: usize,
+    stream: Handle,
+) -> impl FnOnce(Status) {
     let count = if from.is_null() || to.is_null() || sizes.is_null() { 0 } else { count };
     // SAFETY: each of the program's arrays has `count` entries.
-    let nth = move |index| unsafe { Move::new(Side::Any(*from.add(index)), Side::Any(*to.add(index)), [*sizes.add(index), 1, 1]) };
+    let nth = move |index| unsafe {
+        Move::new(Side::Any(*from.add(index)), Side::Any(*to.add(index)), [*sizes.add(index), 1, 1])
+    };
     batch(function, count, stream, nth)
 }
 
-pub unsafe fn batch_3d(function: &'static Function, list: *const CUDA_MEMCPY3D_BATCH_OP, count: usize, stream: Handle) -> impl FnOnce(Status) {
+pub unsafe fn batch_3d(
+    function: &'static Function,
+    list: *const CUDA_MEMCPY3D_BATCH_OP,
+    count: usize,
+    stream: Handle,
+) -> impl FnOnce(Status) {
     // SAFETY: the program's list has `count` entries, and an operand's type says which member of its union is set.
     let nth = move |index| unsafe {
         let side = |operand: *const CUmemcpy3DOperand| match field!(operand.type_ as u32) {
-            kind if kind == OperandType::CU_MEMCPY_OPERAND_TYPE_ARRAY as u32 => Side::Gpu(field!(operand.op.array.array as u64)),
+            kind if kind == OperandType::CU_MEMCPY_OPERAND_TYPE_ARRAY as u32 => {
+                Side::Gpu(field!(operand.op.array.array as u64))
+            }
             _ => Side::Any(field!(operand.op.ptr.ptr)),
         };
         let op = list.add(index);
         let (from, to) = (side(&raw const (*op).src), side(&raw const (*op).dst));
         // The width counts an array's elements, if there is an array.
-        let element = [from, to].into_iter().find_map(|side| if let Side::Gpu(array) = side { arrays::element_bytes_of(array) } else { None });
+        let element = [from, to]
+            .into_iter()
+            .find_map(|side| if let Side::Gpu(array) = side { arrays::element_bytes_of(array) } else { None });
         let width = field!(op.extent.width).saturating_mul(element.unwrap_or(1));
         Move::new(from, to, [width, field!(op.extent.height), field!(op.extent.depth)])
     };

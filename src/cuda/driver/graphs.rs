@@ -29,7 +29,11 @@ pub(super) static EXECS: ForkMutex<BTreeMap<Handle, Exec>> = ForkMutex::new(BTre
 impl Exec {
     fn new(graph: Handle) -> Self {
         let (handles, steps): (Vec<_>, Vec<_>) = nodes::of_graph(graph).into_iter().unzip();
-        let memory = steps.iter().flatten().filter_map(|step| if let Step::Memory(step) = step { Some(*step) } else { None }).collect();
+        let memory = steps
+            .iter()
+            .flatten()
+            .filter_map(|step| if let Step::Memory(step) = step { Some(*step) } else { None })
+            .collect();
         let nodes = steps.into_iter().map(|steps| (true, steps)).collect();
         Self { nodes, indices: handles.into_iter().zip(0..).collect(), memory, id: None }
     }
@@ -100,10 +104,12 @@ pub fn destroy(handle: Handle) -> impl FnOnce(Status) {
 
 pub fn launch(function: &'static Function, handle: Handle, stream: Handle) -> impl FnOnce(Status) {
     let wanted = demand::now().any();
-    let known = EXECS.lock().get_mut(&handle).map(|exec| (if wanted { exec.id() } else { GraphId(0) }, exec.memory.clone()));
+    let known =
+        EXECS.lock().get_mut(&handle).map(|exec| (if wanted { exec.id() } else { GraphId(0) }, exec.memory.clone()));
     let (id, memory) = known.unzip();
     let place = Place::of_stream(function, stream);
-    let exit = call::simple(function, place, Op::GraphLaunch(id.unwrap_or_default()), Details { handle, ..Details::NONE });
+    let exit =
+        call::simple(function, place, Op::GraphLaunch(id.unwrap_or_default()), Details { handle, ..Details::NONE });
     move |status| {
         exit(status);
         for &step in memory.iter().filter(|_| status == SUCCESS && !place.captured).flat_map(|steps| steps.iter()) {
@@ -113,7 +119,9 @@ pub fn launch(function: &'static Function, handle: Handle, stream: Handle) -> im
                     ledger::allocate(Allocation { key, device, stream: place.stream, kind, bytes, context: 0 });
                 }
                 MemoryStep::Free(address) => {
-                    ledger::ticket(Key::Pointer(address)).into_iter().for_each(|ticket| ledger::free(ticket, Some(place.stream)));
+                    ledger::ticket(Key::Pointer(address))
+                        .into_iter()
+                        .for_each(|ticket| ledger::free(ticket, Some(place.stream)));
                 }
             }
         }

@@ -54,7 +54,8 @@ impl Function {
         if (0..INSTANCES).any(|instance| (self.hook)(instance) == real) {
             return Some(real);
         }
-        let leads_there = |slot: &AtomicUsize| slot.compare_exchange(0, real, Release, Acquire).unwrap_or_else(|taken| taken);
+        let leads_there =
+            |slot: &AtomicUsize| slot.compare_exchange(0, real, Release, Acquire).unwrap_or_else(|taken| taken);
         self.reals.iter().map(leads_there).position(|before| before == 0 || before == real).map(self.hook)
     }
 

@@ -68,7 +68,10 @@ fn symbol(handle: Handle) -> Option<String> {
     let asked = queries.into_iter().filter(|_| handle != 0).find_map(|query| {
         let mut name = std::ptr::null();
         // SAFETY: the program is passing this handle to the driver itself, and the answer lives until an unload.
-        unsafe { (query(&mut name, handle) == SUCCESS && !name.is_null()).then(|| CStr::from_ptr(name).to_string_lossy().into()) }
+        unsafe {
+            (query(&mut name, handle) == SUCCESS && !name.is_null())
+                .then(|| CStr::from_ptr(name).to_string_lossy().into())
+        }
     });
     asked.or_else(|| Some(LOOKED_UP.lock().get(&handle)?.1.clone()))
 }
@@ -91,7 +94,8 @@ fn parameters(handle: Handle) -> Vec<(usize, usize)> {
         let one = |index| {
             let (mut offset, mut size) = (0, 0);
             // SAFETY: the program is passing this handle to the driver itself, and both answers have a place.
-            (handle != 0 && unsafe { query(handle, index, &mut offset, &mut size) } == SUCCESS).then_some((offset, size))
+            (handle != 0 && unsafe { query(handle, index, &mut offset, &mut size) } == SUCCESS)
+                .then_some((offset, size))
         };
         Some((0..MAX_PARAMETERS).map_while(one).collect::<Vec<_>>()).filter(|found| !found.is_empty())
     };
@@ -130,7 +134,8 @@ pub fn unload(owner: Handle) -> impl FnOnce(Status) {
     // They go first, since another thread can be given these very handles before the unload has returned to us.
     let owned: Vec<_> = {
         let mut looked_up = LOOKED_UP.lock();
-        let handles: Vec<_> = looked_up.iter().filter(|(_, origin)| origin.0 == owner).map(|(&handle, _)| handle).collect();
+        let handles: Vec<_> =
+            looked_up.iter().filter(|(_, origin)| origin.0 == owner).map(|(&handle, _)| handle).collect();
         handles.iter().filter_map(|handle| looked_up.remove_entry(handle)).collect()
     };
     forget();

@@ -20,7 +20,16 @@ type Params = *const *const c_void;
 
 #[allow(clippy::too_many_arguments)]
 #[inline(always)]
-pub unsafe fn kernel(function: &'static Function, handle: Handle, grid: [u32; 3], block: [u32; 3], shared_bytes: u32, stream: Handle, params: Params, extra: Params) -> impl FnOnce(Status) {
+pub unsafe fn kernel(
+    function: &'static Function,
+    handle: Handle,
+    grid: [u32; 3],
+    block: [u32; 3],
+    shared_bytes: u32,
+    stream: Handle,
+    params: Params,
+    extra: Params,
+) -> impl FnOnce(Status) {
     let op = Op::Launch(Kernel { name: kernels::name(handle), grid, block, shared_bytes });
     // It is taken now, because another thread may unload the kernel as soon as the launch has returned.
     let described = demand::now().of(Sink::Listeners).then(|| kernels::describe(handle));
@@ -37,7 +46,13 @@ pub unsafe fn kernel(function: &'static Function, handle: Handle, grid: [u32; 3]
 }
 
 #[inline(always)]
-pub unsafe fn configured(function: &'static Function, config: *const CUlaunchConfig, handle: Handle, params: Params, extra: Params) -> impl FnOnce(Status) {
+pub unsafe fn configured(
+    function: &'static Function,
+    config: *const CUlaunchConfig,
+    handle: Handle,
+    params: Params,
+    extra: Params,
+) -> impl FnOnce(Status) {
     // SAFETY: the pointers are the program's.
     unsafe {
         let (grid, block, shared_bytes, stream) = match config.is_null() {

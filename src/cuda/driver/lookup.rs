@@ -22,7 +22,10 @@ pub fn is_traced(name: &CStr) -> bool {
 
 /// The functions that `cuGetProcAddress` knows by this name, which has no `_v2` and no `_ptsz`.
 fn family(name: &CStr) -> impl Iterator<Item = &'static Function> {
-    FUNCTIONS.iter().copied().filter(|function| function.name.to_bytes().split(|&byte| byte == b'_').next() == Some(name.to_bytes()))
+    FUNCTIONS
+        .iter()
+        .copied()
+        .filter(|function| function.name.to_bytes().split(|&byte| byte == b'_').next() == Some(name.to_bytes()))
 }
 
 fn by_identity(name: &CStr, real: usize) -> Option<&'static Function> {
@@ -66,7 +69,8 @@ pub unsafe fn entry_point(name: *const c_char, found: *mut usize, version: i32, 
 /// For a pointer that is no export we know, as when another interposer has wrapped it.
 fn by_version(name: &CStr, version: u32, flags: u64) -> Option<&'static Function> {
     let wants_per_thread = flags & PER_THREAD_DEFAULT_STREAM != 0;
-    let offered = family(name).filter(|function| function.since <= version && (wants_per_thread || !function.per_thread));
+    let offered =
+        family(name).filter(|function| function.since <= version && (wants_per_thread || !function.per_thread));
     let chosen = offered.max_by_key(|function| (function.since, function.per_thread))?;
     if version.min(api::version().unwrap_or(u32::MAX)) > NEWEST_KNOWN {
         untraced(name, "this CUDA has a form of it that is newer than gputap");

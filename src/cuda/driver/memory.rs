@@ -19,7 +19,13 @@ fn allocation(place: Place, kind: MemoryKind, address: u64, bytes: usize) -> All
 }
 
 /// `result` gives the address and the size once the call has succeeded.
-fn allocating(function: &'static Function, place: Place, kind: MemoryKind, asked: usize, result: impl FnOnce() -> (u64, usize)) -> impl FnOnce(Status) {
+fn allocating(
+    function: &'static Function,
+    place: Place,
+    kind: MemoryKind,
+    asked: usize,
+    result: impl FnOnce() -> (u64, usize),
+) -> impl FnOnce(Status) {
     let details = Details { api: function.name, ..Details::NONE };
     let mut entered: Entered = call::enter(function, place, Op::Alloc { kind, bytes: asked as u64 }, &details);
     move |status| {
@@ -35,18 +41,34 @@ fn here() -> Place {
     Place::of_device(contexts::current_device())
 }
 
-pub unsafe fn allocate(function: &'static Function, kind: MemoryKind, made: *const u64, bytes: usize) -> impl FnOnce(Status) {
+pub unsafe fn allocate(
+    function: &'static Function,
+    kind: MemoryKind,
+    made: *const u64,
+    bytes: usize,
+) -> impl FnOnce(Status) {
     // SAFETY: the driver has written the address.
     allocating(function, here(), kind, bytes, move || (unsafe { made.read() }, bytes))
 }
 
-pub unsafe fn allocate_pitched(function: &'static Function, made: *const u64, pitch: *const usize, width: usize, rows: usize) -> impl FnOnce(Status) {
+pub unsafe fn allocate_pitched(
+    function: &'static Function,
+    made: *const u64,
+    pitch: *const usize,
+    width: usize,
+    rows: usize,
+) -> impl FnOnce(Status) {
     // SAFETY: the driver has written the address and the pitch.
     let result = move || unsafe { (made.read(), pitch.read().saturating_mul(rows)) };
     allocating(function, here(), MemoryKind::Device, width.saturating_mul(rows), result)
 }
 
-pub unsafe fn allocate_in_order(function: &'static Function, made: *const u64, bytes: usize, stream: Handle) -> impl FnOnce(Status) {
+pub unsafe fn allocate_in_order(
+    function: &'static Function,
+    made: *const u64,
+    bytes: usize,
+    stream: Handle,
+) -> impl FnOnce(Status) {
     let place = Place::of_stream(function, stream);
     // SAFETY: the driver has written the address.
     let result = move || (unsafe { made.read() }, bytes);
@@ -58,7 +80,12 @@ pub fn register(function: &'static Function, address: Pointer, bytes: usize) -> 
 }
 
 /// `kind` is what the function frees as a rule. The ledger knows what this address really was.
-pub fn free(function: &'static Function, kind: MemoryKind, address: u64, stream: Option<Handle>) -> impl FnOnce(Status) {
+pub fn free(
+    function: &'static Function,
+    kind: MemoryKind,
+    address: u64,
+    stream: Option<Handle>,
+) -> impl FnOnce(Status) {
     let place = stream.map_or_else(here, |stream| Place::of_stream(function, stream));
     let freed = allocation(place, kind, address, 0);
     let ticket = ledger::ticket(freed.key);

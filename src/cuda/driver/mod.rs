@@ -36,7 +36,8 @@ pub type Status = i32;
 pub const SUCCESS: Status = 0;
 
 /// None of them is held while another is taken.
-pub static LOCKS: [&dyn HeldAcrossFork; 4] = [&contexts::PRIMARIES, &kernels::LOOKED_UP, &graphs::EXECS, &virtual_memory::PHYSICAL];
+pub static LOCKS: [&dyn HeldAcrossFork; 4] =
+    [&contexts::PRIMARIES, &kernels::LOOKED_UP, &graphs::EXECS, &virtual_memory::PHYSICAL];
 
 /// Reads a field through a pointer from the program. cudarc gives C's enums as Rust's, for which a newer or a wrong
 /// value would be undefined behaviour, and programs leave unused fields unset, so no whole struct is ever read.

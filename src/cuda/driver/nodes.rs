@@ -2,7 +2,9 @@
 
 use std::mem::MaybeUninit;
 
-use cudarc::driver::sys::{CUDA_KERNEL_NODE_PARAMS_v2_st, CUDA_MEMCPY3D, CUDA_MEMSET_NODE_PARAMS, CUgraphNodeParams, CUgraphNodeType::*};
+use cudarc::driver::sys::{
+    CUDA_KERNEL_NODE_PARAMS_v2_st, CUDA_MEMCPY3D, CUDA_MEMSET_NODE_PARAMS, CUgraphNodeParams, CUgraphNodeType::*,
+};
 
 use super::{Handle, Pointer, SUCCESS, Status, api, copy, field, kernels, virtual_memory};
 use crate::event::{Device, NameId, Transfer};
@@ -55,7 +57,11 @@ fn unreadable() -> Vec<Step> {
 }
 
 /// Fetches a node's parameters and reads them.
-unsafe fn with<P>(query: unsafe fn(Handle, *mut P) -> Status, node: Handle, read: impl FnOnce(*const P) -> Vec<Step>) -> Option<Vec<Step>> {
+unsafe fn with<P>(
+    query: unsafe fn(Handle, *mut P) -> Status,
+    node: Handle,
+    read: impl FnOnce(*const P) -> Vec<Step>,
+) -> Option<Vec<Step>> {
     let mut params = MaybeUninit::<P>::zeroed();
     // SAFETY: the node is of the kind that `query` is for.
     (unsafe { query(node, params.as_mut_ptr()) } == SUCCESS).then(|| read(params.as_ptr()))
@@ -73,9 +79,15 @@ unsafe fn of_node(node: Handle) -> Option<Vec<Step>> {
             CHILD => with(api::cuGraphChildGraphNodeGetGraph, node, |graph| child(*graph)),
             ALLOC => with(api::cuGraphMemAllocNodeGetParams, node, |params| {
                 let device = virtual_memory::device_at(&raw const (*params).poolProps.location);
-                vec![Step::Memory(MemoryStep::Allocate { address: field!(params.dptr), bytes: field!(params.bytesize) as u64, device })]
+                vec![Step::Memory(MemoryStep::Allocate {
+                    address: field!(params.dptr),
+                    bytes: field!(params.bytesize) as u64,
+                    device,
+                })]
             }),
-            FREE => with(api::cuGraphMemFreeNodeGetParams, node, |address| vec![Step::Memory(MemoryStep::Free(*address))]),
+            FREE => {
+                with(api::cuGraphMemFreeNodeGetParams, node, |address| vec![Step::Memory(MemoryStep::Free(*address))])
+            }
             CONDITIONAL => None,
             _ => Some(Vec::new()),
         }
@@ -100,7 +112,9 @@ pub unsafe fn copy(params: *const CUDA_MEMCPY3D) -> Vec<Step> {
 
 pub unsafe fn fill(params: *const CUDA_MEMSET_NODE_PARAMS) -> Vec<Step> {
     // SAFETY: the driver has accepted or written the parameters.
-    vec![Step::Fill(copy::volume(unsafe { [field!(params.elementSize) as usize, field!(params.width), field!(params.height)] }))]
+    vec![Step::Fill(copy::volume(unsafe {
+        [field!(params.elementSize) as usize, field!(params.width), field!(params.height)]
+    }))]
 }
 
 pub fn child(graph: Handle) -> Vec<Step> {

@@ -45,7 +45,8 @@ pub fn device(stream: Stream) -> Option<Device> {
     if is_default(stream) {
         return contexts::current_device();
     }
-    let (epoch, index) = (EPOCH.load(Acquire), (stream.0.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as usize % CACHED_STREAMS);
+    let (epoch, index) =
+        (EPOCH.load(Acquire), (stream.0.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as usize % CACHED_STREAMS);
     match KNOWN.with(|known| known[index].get()) {
         (known, at, device @ Some(_)) if known == stream && at == epoch => device,
         _ => {
@@ -69,7 +70,8 @@ pub fn destroy() -> impl FnOnce(Status) {
 #[inline(always)]
 pub fn is_capturing(stream: Stream) -> bool {
     // SAFETY: the handle is one that the program is passing to the driver itself.
-    let ask = || api::ask(|status| unsafe { api::cuStreamIsCapturing(stream.0, status) }).is_some_and(|status| status != 0);
+    let ask =
+        || api::ask(|status| unsafe { api::cuStreamIsCapturing(stream.0, status) }).is_some_and(|status| status != 0);
     any_capture() && stream != Stream::DEFAULT && ask()
 }
 

@@ -17,7 +17,8 @@ pub(super) struct Physical {
     mappings: BTreeMap<Pointer, Ticket>,
 }
 
-pub(super) static PHYSICAL: ForkMutex<Physical> = ForkMutex::new(Physical { references: BTreeMap::new(), mappings: BTreeMap::new() });
+pub(super) static PHYSICAL: ForkMutex<Physical> =
+    ForkMutex::new(Physical { references: BTreeMap::new(), mappings: BTreeMap::new() });
 
 /// None for a place on the host.
 pub unsafe fn device_at(location: *const CUmemLocation) -> Option<Device> {
@@ -26,7 +27,12 @@ pub unsafe fn device_at(location: *const CUmemLocation) -> Option<Device> {
     if kind == CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE as i32 { contexts::device(id) } else { None }
 }
 
-pub unsafe fn create(function: &'static Function, made: *const Handle, bytes: usize, properties: *const CUmemAllocationProp) -> impl FnOnce(Status) {
+pub unsafe fn create(
+    function: &'static Function,
+    made: *const Handle,
+    bytes: usize,
+    properties: *const CUmemAllocationProp,
+) -> impl FnOnce(Status) {
     // SAFETY: the pointer is the program's. The calling thread often has no context, so only this names the device.
     let device = if properties.is_null() { None } else { unsafe { device_at(&raw const (*properties).location) } };
     let (kind, bytes) = (MemoryKind::Virtual, bytes as u64);

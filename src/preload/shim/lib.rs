@@ -66,7 +66,8 @@ extern "C" fn dlsym() {
 unsafe extern "C" fn choose_dlsym(handle: isize, name: *const c_char, caller: usize) -> Dlsym {
     // SAFETY: the name is null or a C string, whose second byte exists if its first is a letter.
     unsafe {
-        if name.is_null() || *name as u8 != b'c' || *name.add(1) as u8 != b'u' || !gputap_shim_intercepts(name, caller) {
+        if name.is_null() || *name as u8 != b'c' || *name.add(1) as u8 != b'u' || !gputap_shim_intercepts(name, caller)
+        {
             return dlsyms()[1];
         }
         match handle {
