@@ -28,7 +28,7 @@ pub fn kernel(name: &str) -> String {
     if fits(name) {
         return fitted(name, WIDTH);
     }
-    let name = name.replace("(anonymous namespace)::", "");
+    let name = name.replace("(anonymous namespace)::", "").replace("::operator()() const", "");
     let qualified = without_parameters(&name);
     if fits(qualified) {
         return fitted(qualified, WIDTH);
@@ -89,7 +89,7 @@ fn to_depth(name: &str, kept: usize) -> String {
             }
         }
     }
-    text.replace("::operator()() const", "").replace("::operator()(…) const", "").replace("::{…}", "")
+    text.replace("::{…}", "").replace("(…)", "")
 }
 
 #[cfg(test)]
