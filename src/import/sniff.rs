@@ -90,7 +90,11 @@ impl Content {
             None if head.starts_with(b"GPUTAP") => {
                 "a gputap file that is cut off, or was changed by a copy in text mode"
             }
-            None if head.iter().all(|byte| *byte >= b' ' || byte.is_ascii_whitespace()) => "plain text",
+            None if head.iter().all(|byte| *byte >= b' ' || byte.is_ascii_whitespace()) => {
+                let first_line = text.split(|&byte| byte == b'\n').next().unwrap_or_default().trim_ascii_end();
+                let start: String = String::from_utf8_lossy(first_line).chars().take(40).collect();
+                &format!("plain text, which begins \"{start}\"")
+            }
             None if head[0] == b'\n' => "a protocol buffer, such as XSpace, RunMetadata or a Perfetto trace",
             None => "binary data of an unknown kind",
         };

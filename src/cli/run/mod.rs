@@ -51,6 +51,7 @@ pub struct Arguments {
 #[derive(Clone, Copy, ValueEnum)]
 pub enum DeviceTiming {
     /// CUPTI if it is present and free, else off
+    #[value(alias = "")]
     Auto,
     /// Exact times from CUPTI's activity records
     Cupti,
