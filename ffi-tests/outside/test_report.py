@@ -10,7 +10,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 import pytest
-import support
 from cli_support import GPUTAP, gputap, kineto, only_line, only_process, real_trace, report
 
 Workload = Callable[..., Path]
