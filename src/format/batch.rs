@@ -176,7 +176,13 @@ mod reading {
 
     #[inline(always)]
     fn take(bytes: &mut &[u8]) -> Option<u64> {
-        prost::encoding::decode_varint(bytes).ok()
+        match **bytes {
+            [low @ 0x80..=0xff, high @ 0..0x80, ..] => {
+                *bytes = &bytes[2..];
+                Some(u64::from(low & 0x7f) | u64::from(high) << 7)
+            }
+            _ => prost::encoding::decode_varint(bytes).ok(),
+        }
     }
 
     fn unzigzag(coded: u64) -> u64 {

@@ -218,7 +218,7 @@ pub trait Naming {
 }
 
 /// Reads a record whose times are nanoseconds.
-#[inline]
+#[inline(always)]
 pub fn decode(words: &[u64], names: &mut impl Naming) -> Decoded {
     let word = |index: usize| words.get(index).copied().unwrap_or(0);
     let (low, high) = (|index| word(index) as u32, |index| (word(index) >> 32) as u32);
