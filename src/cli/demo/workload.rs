@@ -13,8 +13,9 @@ use crate::cli::Result;
 
 const STEPS: usize = 8;
 const LAYERS: usize = 6;
-const BATCH_FLOATS: usize = 1 << 20;
-const WEIGHT_FLOATS: usize = 4 << 20;
+/// The simulator really copies and fills, on the host's time, so only the large buffers that it never touches are large.
+const BATCH_FLOATS: usize = 1 << 16;
+const WEIGHT_FLOATS: usize = 24 << 20;
 const LOADING: Duration = Duration::from_millis(3);
 
 /// Each kernel's symbol, how long it takes on the simulator in microseconds, and how often a step launches it.
@@ -48,7 +49,8 @@ fn train() -> std::result::Result<(), DriverError> {
     }
     let (compute, upload) = (context.new_stream()?, context.new_stream()?);
 
-    let mut weights = compute.alloc_zeros::<f32>(WEIGHT_FLOATS)?;
+    // SAFETY: nothing reads the weights, since the kernels do nothing.
+    let mut weights = unsafe { compute.alloc::<f32>(WEIGHT_FLOATS) }?;
     let mut batch = upload.alloc_zeros::<f32>(BATCH_FLOATS)?;
     // SAFETY: each step fills the memory before anything reads it.
     let mut staging = unsafe { context.alloc_pinned::<f32>(BATCH_FLOATS) }?;
@@ -58,7 +60,7 @@ fn train() -> std::result::Result<(), DriverError> {
         std::thread::sleep(LOADING);
         upload.memcpy_htod(&staging, &mut batch)?;
 
-        let activations = compute.alloc_zeros::<f32>(2 * BATCH_FLOATS)?;
+        let loss = compute.alloc_zeros::<f32>(1)?;
         let length = BATCH_FLOATS as u32;
         for (kernel, launches) in &kernels {
             for _ in 0..*launches {
@@ -68,8 +70,8 @@ fn train() -> std::result::Result<(), DriverError> {
                 unsafe { launch.launch(LaunchConfig::for_num_elems(length)) }?;
             }
         }
-        let _loss = compute.clone_dtoh(&activations.slice(..1))?;
         compute.synchronize()?;
+        compute.clone_dtoh(&loss)?;
     }
     Ok(())
 }
