@@ -106,3 +106,9 @@ def test_a_failed_export_leaves_the_folder_as_it_was(tmp_path: Path) -> None:
     assert (sorted(tmp_path.iterdir()), output.read_text()) == ([trace, output], "earlier")
     done = gputap("export", "--format", "chrome", "-o", tmp_path / "no/out.json", trace, expect=1)
     assert "No such file" in only_line(done.stderr)
+
+
+def test_a_descriptor_is_written_through_even_when_it_stands_for_a_file(tmp_path: Path) -> None:
+    command = [GPUTAP, "export", "--format", "chrome", "-o", "/proc/self/fd/1", kineto(tmp_path / "in.json", "gemm")]
+    support.run(["sh", "-c", 'exec "$@" >"$0"', tmp_path / "out.json", *command])
+    assert only_process(tmp_path / "out.json")["kernels"][0]["name"] == "gemm"

@@ -3,12 +3,15 @@
 use std::collections::HashSet;
 use std::fs::{File, OpenOptions};
 use std::io::{self, BufWriter, Read, Write};
-use std::os::unix::fs::MetadataExt;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use flate2::Compression;
 use flate2::read::MultiGzDecoder;
 use flate2::write::GzEncoder;
+use nix::fcntl::{AT_FDCWD, AtFlags};
+use nix::unistd::linkat;
 
 use super::{Result, input, terminal};
 use crate::export::chrome::{Chrome, FIRST_BYTES, Heading, Prepared};
@@ -98,18 +101,35 @@ fn is_export(path: &Path) -> bool {
 }
 
 fn replace(output: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
-    // A pipe or a device, such as /dev/stdout, has to be written as it is.
-    if output.metadata().is_ok_and(|found| !found.is_file()) {
-        return write(&mut OpenOptions::new().write(true).open(output)?);
+    // A pipe or a device has to be written as it is, and so has /dev/stdout, whatever it stands for.
+    let is_descriptor = output.is_symlink() && ["/dev", "/proc"].iter().any(|root| output.starts_with(root));
+    if (is_descriptor && !output.starts_with("/dev/shm")) || output.metadata().is_ok_and(|found| !found.is_file()) {
+        return write(&mut OpenOptions::new().append(true).open(output)?);
     }
+    let fill = |file: &mut File| {
+        if output.extension().is_none_or(|extension| extension != "gz") {
+            return write(file);
+        }
+        let mut packed = GzEncoder::new(file, Compression::new(3));
+        write(&mut packed).and_then(|()| packed.try_finish())
+    };
     let folder = output.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     folder.metadata()?;
-    let mut staged = tempfile::Builder::new().prefix(".gputap-export-").tempfile_in(folder)?;
-    if output.extension().is_some_and(|extension| extension == "gz") {
-        let mut packed = GzEncoder::new(staged.as_file_mut(), Compression::new(3));
-        write(&mut packed).and_then(|()| packed.try_finish())?;
-    } else {
-        write(staged.as_file_mut())?;
-    }
-    staged.persist(output).map(drop).map_err(|error| error.error)
+    let mut staging = tempfile::Builder::new();
+    staging.prefix(".gputap-export-");
+    // A file with no name leaves nothing behind even on Ctrl-C. Some filesystems have no such thing.
+    let staged = match OpenOptions::new().write(true).mode(0o600).custom_flags(libc::O_TMPFILE).open(folder) {
+        Ok(mut file) => {
+            fill(&mut file)?;
+            let unnamed = format!("/proc/self/fd/{}", file.as_raw_fd());
+            let link = |name: &Path| Ok(linkat(AT_FDCWD, &*unnamed, AT_FDCWD, name, AtFlags::AT_SYMLINK_FOLLOW)?);
+            staging.make_in(folder, link)?.into_temp_path()
+        }
+        Err(_) => {
+            let mut named = staging.tempfile_in(folder)?;
+            fill(named.as_file_mut())?;
+            named.into_temp_path()
+        }
+    };
+    staged.persist(output).map_err(|error| error.error)
 }
