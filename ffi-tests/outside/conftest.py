@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 import support
 
+pytest.register_assert_rewrite("tracing")
+
 
 @pytest.fixture(scope="session")
 def workload(tmp_path_factory: pytest.TempPathFactory) -> Callable[..., Path]:

@@ -1,5 +1,6 @@
 //! One recording, as the host's threads see it: its ring, its lanes, and how to talk to its writer.
 
+use std::io::ErrorKind;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
@@ -88,7 +89,8 @@ impl Recording {
         if recording.phase.load(Acquire) == STOPPING {
             return Err(recording.trouble.get().cloned().unwrap_or_default());
         }
-        if let Some(why) = &recording.memory.why_private {
+        // Under a file-size limit, the one line on stderr is kept for when the trace reaches it.
+        if let Some(why) = recording.memory.why_private.as_ref().filter(|why| why.kind() != ErrorKind::FileTooLarge) {
             os::say(why);
         }
         Ok(recording)

@@ -20,7 +20,7 @@ pub struct SharedMemory {
     pub token: u64,
     /// None for private memory.
     pub path: Option<PathBuf>,
-    pub why_private: Option<String>,
+    pub why_private: Option<io::Error>,
     words: &'static [AtomicU64],
 }
 
@@ -50,7 +50,7 @@ impl SharedMemory {
                 );
                 let words = mapping::map(None, MAX_BYTES as usize)
                     .map_err(|error| format!("no memory for the ring: {error}"))?;
-                (words, None, Some(why))
+                (words, None, Some(io::Error::new(error.kind(), why)))
             }
         };
         let ring = Ring::create(words, token).ok_or("the ring is too small")?;

@@ -57,8 +57,8 @@ fn create_output(Recording { settings, memory, .. }: &Recording) -> io::Result<O
     let identity = Identity { rank: settings.rank, run_id: settings.run_id.clone(), ..os::process::identity() };
     let ring_path = memory.path.as_ref().map_or(Vec::new(), |path| path.as_os_str().as_bytes().into());
     let mut output = Output::create(&settings.folder, &Start { identity, ring_path, ring_token: memory.token })?;
-    if let Some(why) = memory.why_private.clone() {
-        let list = vec![Definition { defined: Some(Defined::Note(why)) }];
+    if let Some(why) = &memory.why_private {
+        let list = vec![Definition { defined: Some(Defined::Note(why.to_string())) }];
         let _ = output.append(block::DEFINITIONS, 0, &Definitions { list, end: 0 }.encode_to_vec());
     }
     Ok(output)

@@ -68,6 +68,34 @@ pub unsafe fn configured(
     }
 }
 
+/// The launches from before CUDA 4.0, whose block shape and arguments were set by earlier calls that we do not follow.
+pub fn ancient(
+    function: &'static Function,
+    handle: Handle,
+    width: i32,
+    height: i32,
+    stream: Handle,
+) -> impl FnOnce(Status) {
+    // SAFETY: no pointer is passed.
+    unsafe {
+        kernel(
+            function,
+            handle,
+            [width as u32, height as u32, 1],
+            [0; 3],
+            0,
+            stream,
+            std::ptr::null(),
+            std::ptr::null(),
+        )
+    }
+}
+
+/// A function of the host's, in a stream's order. It is no kernel, but it can be what a stream is waiting for.
+pub fn host_function(function: &'static Function, stream: Handle) -> impl FnOnce(Status) {
+    call::simple(function, Place::of_stream(function, stream), Op::Other, Details::NONE)
+}
+
 unsafe fn arguments(Described { offsets, sizes, .. }: &Described, params: Params, mut extra: Params) -> Arguments<'_> {
     if !params.is_null() {
         return Arguments::Separate { addresses: params, sizes };

@@ -15,6 +15,11 @@ when_wanted {
         => launch::kernel(f, kernel, [gx, gy, gz], [bx, by, bz], shared, stream, params, std::ptr::null());
     11060 cuLaunchKernelEx cuLaunchKernelEx_ptsz (config: *const CUlaunchConfig, kernel: Handle, params: Params, extra: Params)
         => launch::configured(f, config, kernel, params, extra);
+    2000 cuLaunch (kernel: Handle) => launch::ancient(f, kernel, 1, 1, 0);
+    2000 cuLaunchGrid (kernel: Handle, gx: i32, gy: i32) => launch::ancient(f, kernel, gx, gy, 0);
+    2000 cuLaunchGridAsync (kernel: Handle, gx: i32, gy: i32, stream: Handle) => launch::ancient(f, kernel, gx, gy, stream);
+    10000 cuLaunchHostFunc cuLaunchHostFunc_ptsz (stream: Handle, _function: Opaque, _data: Opaque) => launch::host_function(f, stream);
+    13010 cuLaunchHostFunc_v2 cuLaunchHostFunc_v2_ptsz (stream: Handle, _function: Opaque, _data: Opaque, _mode: u32) => launch::host_function(f, stream);
 
     2000 cuStreamSynchronize cuStreamSynchronize_ptsz (stream: Handle) => wait::stream(f, stream);
     2000 cuEventSynchronize (event: Handle) => wait::event(f, event);
