@@ -14,8 +14,11 @@ from tracing import CORE, SHIM, assert_report_equals_log, preloaded, process
 HELD = ["cuLaunchKernel", "cuLaunchKernel_ptsz", "cuMemcpyHtoDAsync_v2", "cuStreamSynchronize", "cuMemAlloc_v2"]
 
 
-@pytest.mark.parametrize("linkage", ["shared", "static"])
-@pytest.mark.parametrize(("runtime", "driver"), [(11, 13), (12, 12), (12, 13), (13, 13)])
+# CUDA 11's wheel has no static runtime.
+RUNTIMES = [(11, 13, "shared")] + [(*pair, way) for pair in [(12, 12), (12, 13), (13, 13)] for way in ("shared", "static")]
+
+
+@pytest.mark.parametrize(("runtime", "driver", "linkage"), RUNTIMES)
 def test_real_cudart_on_the_real_driver_receives_our_hooks(tmp_path, runtime, driver, linkage):
     pattern = "libcudart.so.*" if linkage == "shared" else "libcudart_static.a"
     (library,) = (path for folder in support.cuda_folders(runtime, "lib") for path in folder.glob(pattern))
