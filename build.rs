@@ -4,6 +4,10 @@
 //! library per package, so the core is a nested build of this package without the `cli` feature, and the others,
 //! which need no crates, are compiled by rustc directly.
 
+#[cfg(feature = "cli")]
+#[path = "src/ffi/arrange.rs"]
+mod arrange;
+
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     #[cfg(feature = "cli")]
@@ -62,7 +66,10 @@ mod carried {
     fn header(out: &Path) {
         let config = cbindgen::Config::from_file("src/ffi/cbindgen.toml").expect("cbindgen's settings are valid");
         let bindings = cbindgen::Builder::new().with_config(config).with_src("src/ffi/mod.rs").generate();
-        bindings.expect("cbindgen reads src/ffi").write_to_file(out.join("gputap.h"));
+        let mut text = Vec::new();
+        bindings.expect("cbindgen reads src/ffi").write(&mut text);
+        let text = super::arrange::arrange(&String::from_utf8_lossy(&text));
+        fs::write(out.join("gputap.h"), text).expect("OUT_DIR is writable");
     }
 
     fn core(out: &Path) {

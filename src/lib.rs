@@ -20,9 +20,7 @@ mod dispatch;
 
 mod cuda;
 
-mod preload;
-
-mod ffi;
+mod profiler;
 
 #[cfg(feature = "cli")]
 mod import;
@@ -31,6 +29,12 @@ mod import;
 mod analysis;
 
 mod export;
+
+mod hosts;
+
+mod preload;
+
+mod ffi;
 
 #[cfg(feature = "cli")]
 mod cli;

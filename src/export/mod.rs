@@ -4,3 +4,4 @@
 
 #[cfg(feature = "cli")]
 pub mod chrome;
+pub mod run_metadata;

@@ -72,11 +72,41 @@ pub(super) unsafe fn fill<T: Growable>(theirs: *mut T, make: impl FnOnce() -> Ou
     Ok(())
 }
 
+/// A zeroed struct for a callback to fill in. One built with a newer header may write all of its own, larger one.
+#[repr(C)]
+pub(super) struct Roomy<T>(T, [u8; MAX_STRUCT_BYTES]);
+
+impl<T: Growable> Roomy<T> {
+    pub fn new() -> Self {
+        // SAFETY: zeros are a valid `T`, and its first field is its size.
+        unsafe {
+            let mut roomy: Self = std::mem::zeroed();
+            roomy.as_mut_ptr().cast::<usize>().write(size_of::<T>());
+            roomy
+        }
+    }
+
+    pub fn as_mut_ptr(&mut self) -> *mut T {
+        std::ptr::from_mut(self).cast()
+    }
+
+    pub fn into_inner(self) -> T {
+        self.0
+    }
+}
+
 /// A place for a result.
 pub(super) unsafe fn out<'a, T>(place: *mut T, name: &str) -> Outcome<&'a mut MaybeUninit<T>> {
     // SAFETY: the caller passes null or writable memory.
     let place = unsafe { place.is_aligned().then(|| place.cast::<MaybeUninit<T>>().as_mut()) };
     place.flatten().ok_or_else(|| invalid(format!("{name} is null or misaligned")))
+}
+
+/// A place for a result that the caller may not want.
+#[inline(always)]
+pub(super) unsafe fn optional_out<'a, T>(place: *mut T, name: &str) -> Outcome<Option<&'a mut MaybeUninit<T>>> {
+    // SAFETY: the caller's promise.
+    (!place.is_null()).then(|| unsafe { out(place, name) }).transpose()
 }
 
 #[inline(always)]

@@ -7,7 +7,7 @@ use super::arguments::growable;
 /// Names a listener, a memory recorder, a factory or a session. It is never 0, and is never used twice.
 pub type GputapHandle = u64;
 
-/// A `CUstream`, or the number that a reporting runtime gives its stream.
+/// A `CUstream`, one of `GPUTAP_STREAM_*`, or the number that a reporting runtime gives its stream.
 pub type GputapStream = u64;
 /// CUDA's legacy default stream.
 pub const GPUTAP_STREAM_DEFAULT: GputapStream = 0;

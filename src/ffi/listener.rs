@@ -59,7 +59,7 @@ pub unsafe extern "C" fn gputapRegisterTraceListener(
 ) -> GputapStatus {
     boundary!(gputapRegisterTraceListener(listener, handle), {
         // SAFETY: the caller passes its struct, and null or a place for the handle.
-        let (vtable, handle) = unsafe { (arguments::read(listener)?, arguments::out(handle, "handle").ok()) };
+        let (vtable, handle) = unsafe { (arguments::read(listener)?, arguments::optional_out(handle, "handle")?) };
         let _attachment = attach(vtable.sources, vtable.device_work_complete.is_some())?;
         let ListenerId(id) = listener::register(Foreign { vtable, _attachment }).map_err(|mut refused| {
             refused.vtable.destroy = None;
@@ -78,7 +78,7 @@ pub unsafe extern "C" fn gputapRegisterTraceListener(
 pub extern "C" fn gputapUnregisterTraceListener(handle: GputapHandle) -> GputapStatus {
     boundary!(gputapUnregisterTraceListener(handle), {
         let found = listener::unregister(ListenerId(handle));
-        found.then_some(()).ok_or_else(|| Error(GPUTAP_ERROR_NOT_FOUND, format!("no listener has the handle {handle}")))
+        found.then_some(()).ok_or_else(|| unknown("listener", handle))
     })
 }
 

@@ -95,18 +95,15 @@ pub unsafe extern "C" fn gputapGetDroppedMemoryRecords(recorder: GputapHandle, d
 #[unsafe(no_mangle)]
 pub extern "C" fn gputapDestroyMemoryRecorder(recorder: GputapHandle) -> GputapStatus {
     boundary!(gputapDestroyMemoryRecorder(recorder), {
-        ledger::with_queues(|queues| queues.remove(&recorder)).ok_or_else(|| unknown(recorder))?;
+        ledger::with_queues(|queues| queues.remove(&recorder)).ok_or_else(|| unknown("memory recorder", recorder))?;
         let _attachment = ATTACHMENTS.lock().remove(&recorder);
         Ok(())
     })
 }
 
 fn with_queue<T>(recorder: GputapHandle, work: impl FnOnce(&mut Queue) -> T) -> Outcome<T> {
-    ledger::with_queues(|queues| queues.get_mut(&recorder).map(work)).ok_or_else(|| unknown(recorder))
-}
-
-fn unknown(recorder: GputapHandle) -> Error {
-    Error(GPUTAP_ERROR_NOT_FOUND, format!("no memory recorder has the handle {recorder}"))
+    ledger::with_queues(|queues| queues.get_mut(&recorder).map(work))
+        .ok_or_else(|| unknown("memory recorder", recorder))
 }
 
 pub(super) fn memory_record(at: Nanos, change: &MemoryChange) -> GputapMemoryRecord {

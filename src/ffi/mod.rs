@@ -5,12 +5,16 @@
 mod status;
 
 mod arguments;
+#[allow(dead_code, reason = "some constants are for the header alone")]
 mod events;
 mod forward;
 mod listener;
 mod memory;
+mod profiler;
 mod recording;
+#[allow(dead_code, reason = "some constants are for the header alone")]
 mod report;
+mod session;
 mod sources;
 
 #[cfg(all(test, feature = "cli"))]

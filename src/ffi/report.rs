@@ -76,11 +76,10 @@ fn checked_times(begin: u64, end: u64) -> Outcome<(Nanos, Nanos)> {
 }
 
 /// The id goes where the caller asked, if it did.
-unsafe fn give(call: &Call, place: *mut u64) {
+unsafe fn give(call: &Call, place: *mut u64) -> Outcome {
     // SAFETY: the caller passes null or a place for the id.
-    if let Some(Ok(place)) = (!place.is_null()).then(|| unsafe { arguments::out(place, "correlation_id") }) {
-        place.write(call.correlation.0);
-    }
+    unsafe { arguments::optional_out(place, "correlation_id") }?.map(|place| place.write(call.correlation.0));
+    Ok(())
 }
 
 impl Reported<'_> {
@@ -88,7 +87,7 @@ impl Reported<'_> {
         let end = if self.end == 0 { clock::now().0 } else { self.end };
         let (begin, end) = checked_times(if self.begin == 0 { end } else { self.begin }, end)?;
         // SAFETY: the caller's promise.
-        unsafe { give(&self.call, correlation_id) };
+        unsafe { give(&self.call, correlation_id) }?;
         dispatch::publish(begin, end, What::Call(self.call), &self.details);
         Ok(())
     }
@@ -104,7 +103,7 @@ impl Reported<'_> {
             ));
         }
         // SAFETY: the caller's promise.
-        unsafe { give(&self.call, correlation_id) };
+        unsafe { give(&self.call, correlation_id) }?;
         let Details { api, handle, source, destination, .. } = self.details;
         let span = Span::begin(Call { status: 0, ..self.call }, &self.details);
         let details = Details { handle, source, destination, ..Details::NONE };

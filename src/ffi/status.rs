@@ -26,6 +26,8 @@ pub const GPUTAP_ERROR_NO_SOURCE: GputapStatus = 7;
 pub const GPUTAP_ERROR_UNSUPPORTED: GputapStatus = 8;
 /// A bug in gputap.
 pub const GPUTAP_ERROR_INTERNAL: GputapStatus = 9;
+/// A plugin's profiler failed.
+pub const GPUTAP_ERROR_PROFILER: GputapStatus = 10;
 
 pub(crate) struct Error(pub GputapStatus, pub String);
 
@@ -34,6 +36,11 @@ pub(crate) type Outcome<T = ()> = Result<T, Error>;
 #[cold]
 pub(crate) fn invalid(message: impl Into<String>) -> Error {
     Error(GPUTAP_ERROR_INVALID_ARGUMENT, message.into())
+}
+
+#[cold]
+pub(crate) fn unknown(what: &str, handle: u64) -> Error {
+    Error(GPUTAP_ERROR_NOT_FOUND, format!("no {what} has the handle {handle}"))
 }
 
 const MESSAGE_BYTES: usize = 768;

@@ -4,11 +4,20 @@
 //! starts never load them.
 
 use std::cell::Cell;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Duration;
 
 use super::variables;
 use crate::demand::Untraced;
+use crate::hosts::plugin_session;
+use crate::listener;
+use crate::os::thread::Signal;
 use crate::os::{self, loader};
+use crate::profiler::factories;
+
+/// How long a thread waits for another to start the plugins' profilers. It may hold the loader's lock, which they need.
+const PATIENCE: Duration = Duration::from_secs(2);
 
 static PENDING: AtomicBool = AtomicBool::new(false);
 
@@ -30,11 +39,34 @@ pub fn load() {
 /// ours could deadlock with the loader's, which a thread holds if it came from a constructor.
 #[cold]
 fn load_now() {
-    let _untraced = Untraced::enter();
-    let failures: Vec<_> = variables::get().plugins.iter().filter_map(|path| loader::load(path).err()).collect();
-    if PENDING.swap(false, Ordering::AcqRel) {
-        failures
-            .iter()
-            .for_each(|why| os::say(format_args!("cannot load a plugin: {why}; the program runs on without it")));
+    static FIRST_HANDLE: AtomicU64 = AtomicU64::new(u64::MAX);
+    static CLAIMED: AtomicBool = AtomicBool::new(false);
+    static DONE: Signal = Signal::new();
+
+    let (_untraced, variables) = (Untraced::enter(), variables::get());
+    FIRST_HANDLE.fetch_min(listener::new_handle(), Ordering::AcqRel);
+    let complaints: Vec<_> = variables.plugins.iter().filter_map(|path| load_one(path).err()).collect();
+    if CLAIMED.swap(true, Ordering::AcqRel) {
+        DONE.wait(PATIENCE, |done| done != 0);
+    } else {
+        complaints.iter().for_each(os::say);
+        if factories::any_after(FIRST_HANDLE.load(Ordering::Acquire)) {
+            plugin_session::start(variables.output.clone());
+        }
+        DONE.set(1);
     }
+    PENDING.store(false, Ordering::Release);
+}
+
+fn load_one(path: &Path) -> Result<(), String> {
+    let (handle, objects) = (listener::new_handle(), loader::count());
+    loader::load(path).map_err(|why| format!("cannot load a plugin: {why}; the program runs on without it"))?;
+    // All that can be registered takes a handle. A library that was loaded already has had its say earlier.
+    if loader::count() > objects && listener::new_handle() == handle + 1 {
+        let plugin = path.display();
+        return Err(format!(
+            "the plugin {plugin} registered nothing; register its listener or profiler in a constructor"
+        ));
+    }
+    Ok(())
 }
