@@ -12,6 +12,8 @@ import support
 GPUTAP = support.BUILD / "gputap"
 TRACES = Path(os.environ.get("GPUTAP_SHARED", support.ROOT.parent / "shared")) / "traces"
 
+Command = list[str | Path]
+
 
 def gputap(
     *arguments: str | Path, env: support.Env | None = None, expect: int | None = 0

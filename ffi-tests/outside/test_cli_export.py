@@ -10,7 +10,7 @@ from typing import Any
 
 import pytest
 import support
-from cli_support import GPUTAP, gputap, kineto, only_line, only_process, real_trace, report
+from cli_support import GPUTAP, Command, gputap, kineto, only_line, only_process, real_trace, report
 
 Workload = Callable[..., Path]
 
@@ -101,7 +101,19 @@ def test_no_trace_is_overwritten_but_an_earlier_export_is(workload: Workload, tm
 def test_a_failed_export_leaves_the_folder_as_it_was(tmp_path: Path) -> None:
     trace, output = kineto(tmp_path / "in.json", *["gemm"] * 100), tmp_path / "out.json"
     output.write_text("earlier")
-    limited = ["sh", "-c", 'ulimit -f 4; exec "$@"', "sh", GPUTAP, "export", "--format", "chrome", "-o", output, trace]
+    limited: Command = [
+        "sh",
+        "-c",
+        'ulimit -f 4; exec "$@"',
+        "sh",
+        GPUTAP,
+        "export",
+        "--format",
+        "chrome",
+        "-o",
+        output,
+        trace,
+    ]
     assert "File too large" in only_line(support.run(limited, expect=1).stderr)
     assert (sorted(tmp_path.iterdir()), output.read_text()) == ([trace, output], "earlier")
     done = gputap("export", "--format", "chrome", "-o", tmp_path / "no/out.json", trace, expect=1)
@@ -109,6 +121,14 @@ def test_a_failed_export_leaves_the_folder_as_it_was(tmp_path: Path) -> None:
 
 
 def test_a_descriptor_is_written_through_even_when_it_stands_for_a_file(tmp_path: Path) -> None:
-    command = [GPUTAP, "export", "--format", "chrome", "-o", "/proc/self/fd/1", kineto(tmp_path / "in.json", "gemm")]
+    command: Command = [
+        GPUTAP,
+        "export",
+        "--format",
+        "chrome",
+        "-o",
+        "/proc/self/fd/1",
+        kineto(tmp_path / "in.json", "gemm"),
+    ]
     support.run(["sh", "-c", 'exec "$@" >"$0"', tmp_path / "out.json", *command])
     assert only_process(tmp_path / "out.json")["kernels"][0]["name"] == "gemm"

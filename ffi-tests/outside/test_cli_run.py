@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 import support
-from cli_support import GPUTAP, gputap, only_line, only_process, report
+from cli_support import GPUTAP, Command, gputap, only_line, only_process, report
 
 Workload = Callable[..., Path]
 
@@ -61,7 +61,7 @@ def test_a_command_that_cannot_start_gets_a_shells_status(tmp_path: Path) -> Non
 
 
 def test_the_commands_own_flags_and_input_reach_it() -> None:
-    command = [GPUTAP, "run", "sh", "-c", 'cat; echo "$@"', "sh", "-o", "--simulate", "--", "a b"]
+    command: Command = [GPUTAP, "run", "sh", "-c", 'cat; echo "$@"', "sh", "-o", "--simulate", "--", "a b"]
     assert (
         subprocess.run(command, input=b"in\n", capture_output=True, check=True).stdout == b"in\n-o --simulate -- a b\n"
     )
@@ -79,7 +79,7 @@ def test_ignored_signals_stay_ignored_and_none_is_blocked() -> None:
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 @pytest.mark.parametrize("send", [os.kill, os.killpg])
 def test_a_signal_reaches_the_command_once(number: signal.Signals, send: Callable[[int, int], None]) -> None:
-    command = [GPUTAP, "run", "--", sys.executable, "-c", COUNTER]
+    command: Command = [GPUTAP, "run", "--", sys.executable, "-c", COUNTER]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, start_new_session=True) as run:
         assert run.stdout and run.stdout.readline() == "ready\n"
         send(run.pid, number)
@@ -91,7 +91,7 @@ def test_a_signal_reaches_the_command_once(number: signal.Signals, send: Callabl
 
 def test_ctrl_c_at_a_terminal_reaches_the_command_once() -> None:
     ours, theirs = pty.openpty()
-    command = ["setsid", "--ctty", GPUTAP, "run", "--", sys.executable, "-c", COUNTER]
+    command: Command = ["setsid", "--ctty", GPUTAP, "run", "--", sys.executable, "-c", COUNTER]
     with subprocess.Popen(command, stdin=theirs, stdout=subprocess.PIPE, text=True) as run:
         assert run.stdout and run.stdout.readline() == "ready\n"
         os.write(ours, b"\x03")
@@ -183,8 +183,8 @@ def test_the_libraries_are_unpacked_once_privately_and_mended(tmp_path: Path) ->
 @pytest.mark.parametrize("cache", ["with space", "with:colon", "file/inside", "link", "open"])
 def test_an_unfit_cache_gives_way_to_the_next_place(cache: str, tmp_path: Path) -> None:
     Path("file").write_text("")
-    for folder in ("link", "elsewhere", "open/gputap"):
-        Path(folder).mkdir(parents=True)
+    for name in ("link", "elsewhere", "open/gputap"):
+        Path(name).mkdir(parents=True)
     Path("link/gputap").symlink_to(tmp_path / "elsewhere")
     Path("open/gputap").chmod(0o777)
     folder = libraries_with(XDG_CACHE_HOME=tmp_path / cache, HOME=tmp_path / "file", TMPDIR=tmp_path)

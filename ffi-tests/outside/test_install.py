@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import support
-from cli_support import gputap, only_line
+from cli_support import Command, gputap, only_line
 
 # Kept between runs, so that a warm one compiles only what has changed.
 WORK = support.CACHE / "install"
@@ -35,7 +35,7 @@ def mirror(files: dict[Path, bytes], folder: Path) -> None:
             path.write_bytes(content)
 
 
-def from_package(scratch: Path) -> list[str | Path]:
+def from_package(scratch: Path) -> Command:
     manifest = support.ROOT / "Cargo.toml"
     support.run(
         ["cargo", "package", "--no-verify", "--allow-dirty", "--manifest-path", manifest, "--target-dir", scratch]
@@ -47,12 +47,12 @@ def from_package(scratch: Path) -> list[str | Path]:
     return ["--path", WORK / "package"]
 
 
-def from_git(_: Path) -> list[str | Path]:
+def from_git(_: Path) -> Command:
     """A repository of the working tree, so that what is not yet committed is tested too."""
     listed = support.run(["git", "-C", support.ROOT, "ls-files", "-z", "--cached", "--others", "--exclude-standard"])
     names = [Path(name) for name in listed.stdout.split("\0") if (support.ROOT / name).is_file()]
     mirror({name: (support.ROOT / name).read_bytes() for name in names}, WORK / "repository")
-    git: list[str | Path] = [
+    git: Command = [
         "git",
         "-C",
         WORK / "repository",
@@ -76,7 +76,7 @@ def installed(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathF
     with (WORK / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         source = request.param(root / "scratch")
-        command = ["cargo", "install", "--locked", "--root", root, "--target-dir", WORK / "target", *source]
+        command: Command = ["cargo", "install", "--locked", "--root", root, "--target-dir", WORK / "target", *source]
         support.run(command, timeout=BUILD_SECONDS)
     return root / "bin/gputap"
 
@@ -102,7 +102,7 @@ def test_a_c_program_builds_through_pkg_config(prefix: Path, tmp_path: Path) -> 
 
 def test_a_c_program_builds_through_cmake(prefix: Path, tmp_path: Path) -> None:
     (tmp_path / "CMakeLists.txt").write_text(CMAKE_PROJECT)
-    configure: list[str | Path] = ["cmake", "-S", tmp_path, "-B", tmp_path / "build", f"-DCMAKE_PREFIX_PATH={prefix}"]
+    configure: Command = ["cmake", "-S", tmp_path, "-B", tmp_path / "build", f"-DCMAKE_PREFIX_PATH={prefix}"]
     assert "compatible" in support.run([*configure, "-DWANTED=999"], expect=1).stderr
     support.run([*configure, "-DWANTED=0.1"])
     support.run(["cmake", "--build", tmp_path / "build"])

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import pytest
-from cli_support import GPUTAP, gputap, kineto, only_line, only_process, real_trace, report
+from cli_support import GPUTAP, Command, gputap, kineto, only_line, only_process, real_trace, report
 
 Workload = Callable[..., Path]
 
@@ -91,7 +91,7 @@ def test_a_truncated_trace_says_so(trace: Path, pack: Callable[[bytes], bytes]) 
 
 
 def test_a_hung_program_shows_its_open_call_alive_and_dead(workload: Workload, tmp_path: Path) -> None:
-    command = [GPUTAP, "run", "--simulate", "-o", tmp_path, "--", workload("endings"), "hangs"]
+    command: Command = [GPUTAP, "run", "--simulate", "-o", tmp_path, "--", workload("endings"), "hangs"]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as run:
         assert run.stdout
         pid = int(run.stdout.readline())
@@ -145,7 +145,7 @@ def test_names_stay_text_and_whole(tmp_path: Path) -> None:
 
 @pytest.mark.parametrize("command", [["report"], ["report", "--json"], ["export", "--format", "chrome", "-o", "-"]])
 def test_a_closed_pipe_is_quiet_and_a_full_disk_is_not(command: list[str], tmp_path: Path) -> None:
-    full = [GPUTAP, *command, kineto(tmp_path / "t.json", "gemm")]
+    full: Command = [GPUTAP, *command, kineto(tmp_path / "t.json", "gemm")]
     reader, writer = os.pipe()
     os.close(reader)
     done = subprocess.run(full, stdout=writer, stderr=subprocess.PIPE, text=True, check=False)
