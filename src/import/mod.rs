@@ -104,7 +104,7 @@ fn is_running(path: &Path, content: Content) -> io::Result<bool> {
 
 /// The file is no trace at all, as opposed to one that cannot be read.
 fn no_trace(seems: impl std::fmt::Display) -> io::Error {
-    io::Error::new(io::ErrorKind::Unsupported, format!("it is not a trace: it {seems}"))
+    io::Error::new(io::ErrorKind::Unsupported, format!("it is not a trace that gputap reads: it {seems}"))
 }
 
 pub fn is_no_trace(error: &io::Error) -> bool {

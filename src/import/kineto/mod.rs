@@ -17,6 +17,8 @@ use crate::event::{Device, DeviceInfo, Ending, Process};
 
 /// CUTLASS's kernels have the longest real names, of some tens of kilobytes.
 const MAX_NAME_BYTES: usize = 1 << 20;
+/// A mend that fails can read far ahead, so a file that is all damage must not get one for each event.
+const MAX_FAILED_MENDS: u64 = 1000;
 
 pub fn read(source: impl Read) -> io::Result<(Spool, Process)> {
     let (stream, converter) = (Stream::new(source), Converter::default());
@@ -115,7 +117,7 @@ impl<R: Read> Document<R> {
                 return Ok(closed.is_ok());
             }
             let Err(stop) = self.entry(false)? else { continue };
-            if self.entry(true)?.is_ok() {
+            if self.found.skipped < MAX_FAILED_MENDS && self.entry(true)?.is_ok() {
                 self.found.mended += 1;
             } else if stop == Stop::Short {
                 return Ok(false);
