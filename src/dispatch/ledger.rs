@@ -117,6 +117,18 @@ pub fn owned_by(context: u64) -> Vec<Ticket> {
     owned.map(|(&key, &(serial, _))| Ticket(key, serial)).collect()
 }
 
+/// Drops what is known of the driver's allocations, after a time in which their frees could not be seen.
+pub fn forget_the_drivers() {
+    let Ledger { live, totals, .. } = &mut *LEDGER.lock();
+    live.retain(|key, (_, allocation)| {
+        let reported = matches!(key, Key::Reported(..));
+        if let Some(totals) = totals.get_mut(&allocation.device).filter(|_| !reported) {
+            totals.driver = totals.driver.saturating_sub(allocation.bytes);
+        }
+        reported
+    });
+}
+
 pub fn with_queues<T>(work: impl FnOnce(&mut BTreeMap<u64, Queue>) -> T) -> T {
     work(&mut LEDGER.lock().queues)
 }

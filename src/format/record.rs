@@ -74,11 +74,13 @@ impl Stamp for Nanos {
     }
 }
 
-/// What a label gives a name to.
+/// What a label's text is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Subject {
     Thread(Thread),
     Stream(Stream),
+    /// This many events that a source lost. The text says why.
+    Lost(u64),
 }
 
 /// A record on its way into the ring.
@@ -143,6 +145,7 @@ impl<'a> Record<'a> {
         let (kind, subject) = match subject {
             Subject::Thread(thread) => (0, thread.0.into()),
             Subject::Stream(stream) => (1, stream.0),
+            Subject::Lost(count) => (2, count),
         };
         Self { fields: [0; MAX_FIELDS], count: 0, text: &[] }
             .and([LABEL << 10, at.0, at.0, kind, subject, 0])
@@ -269,11 +272,10 @@ pub fn decode(words: &[u64], names: &mut impl Naming) -> Decoded {
             let name = if high(3) == 0 { names.of_id(high(5)) } else { with_text(words, |text| names.of_text(text)) };
             What::Range(Range { edge, kind, name, domain: names.of_id(low(5)), id: word(4) })
         }
-        LABEL if low(3) == 0 => {
-            return Decoded::Label(Subject::Thread(Thread(low(4))), with_text(words, str::to_owned));
-        }
-        LABEL if low(3) == 1 => {
-            return Decoded::Label(Subject::Stream(Stream(word(4))), with_text(words, str::to_owned));
+        LABEL => {
+            let subjects = [Subject::Thread(Thread(low(4))), Subject::Stream(Stream(word(4))), Subject::Lost(word(4))];
+            let subject = subjects.get(low(3) as usize);
+            return subject.map_or(Decoded::Unknown, |&subject| Decoded::Label(subject, with_text(words, str::to_owned)));
         }
         _ => return Decoded::Unknown,
     };

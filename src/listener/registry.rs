@@ -147,6 +147,10 @@ pub fn notify(audience: Audience, phase: Phase, event: &Event, details: &Details
     heard
 }
 
+pub fn is_outside_callbacks() -> bool {
+    CALLING.get().is_none()
+}
+
 /// The parent's other threads do not exist here, so they are inside no callback.
 pub fn in_forked_child() {
     for (index, slot) in SLOTS.iter().enumerate() {

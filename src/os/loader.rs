@@ -6,8 +6,13 @@
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
 
 use libc::{Elf64_Sym, dl_phdr_info};
+use once_cell::sync::OnceCell;
+
+use super::thread::Signal;
 
 const DT_HASH: i64 = 4;
 const DT_STRTAB: i64 = 5;
@@ -134,6 +139,20 @@ pub fn load(path: &Path) -> Result<Library, String> {
     open(path, libc::RTLD_NOW)
 }
 
+/// As [`load`], from another thread, which leaves this one's `dlerror` alone. That thread cannot get on if this one is
+/// inside a constructor and so holds the loader's lock, and then this one loads the library after all.
+pub fn load_quietly(path: &Path) -> Result<Library, String> {
+    const PATIENCE: Duration = Duration::from_millis(200);
+    let outcome = Arc::new((Signal::new(), OnceCell::new()));
+    let (theirs, their_path) = (outcome.clone(), path.to_owned());
+    let spawned = super::thread::spawn(c"gputap-load", move || {
+        theirs.1.get_or_init(|| load(&their_path));
+        theirs.0.set(1);
+    });
+    _ = spawned.is_ok() && outcome.0.wait(PATIENCE, |loaded| loaded == 1);
+    outcome.1.get().cloned().unwrap_or_else(|| load(path))
+}
+
 /// Keeps the library that holds `address` loaded, whatever the host closes. This clears `dlerror`.
 pub fn pin(address: usize) {
     if let Some(path) = find(|object| object.contains(address).then(|| object.path())) {
@@ -161,6 +180,10 @@ pub struct Library {
 }
 
 impl Library {
+    pub fn path(self) -> PathBuf {
+        find(|object| object.contains(self.inside).then(|| object.path())).unwrap_or_default()
+    }
+
     pub fn function(self, name: &CStr) -> Option<usize> {
         find(|object| object.contains(self.inside).then(|| object.function(name))).flatten()
     }

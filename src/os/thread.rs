@@ -51,13 +51,10 @@ pub fn spawn(name: &'static CStr, work: impl FnOnce() + Send + 'static) -> io::R
         ptr::null_mut()
     }
     let argument = Box::into_raw(Box::<Start>::new((name, Box::new(work))));
-    // SAFETY: every pointer is to a local of the right type. The new thread owns `argument`, or else we take it back.
+    // SAFETY: the handle has a place. The new thread owns `argument`, or else we take it back.
     unsafe {
-        let (mut all, mut before, mut thread) = (mem::zeroed(), mem::zeroed(), mem::zeroed());
-        libc::sigfillset(&mut all);
-        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
-        let code = libc::pthread_create(&mut thread, ptr::null(), start, argument.cast());
-        libc::pthread_sigmask(libc::SIG_SETMASK, &before, ptr::null_mut());
+        let mut thread = mem::zeroed();
+        let code = without_signals(|| libc::pthread_create(&mut thread, ptr::null(), start, argument.cast()));
         if code != 0 {
             drop(Box::from_raw(argument));
             return Err(io::Error::from_raw_os_error(code));
@@ -65,6 +62,19 @@ pub fn spawn(name: &'static CStr, work: impl FnOnce() + Send + 'static) -> io::R
         libc::pthread_detach(thread);
     }
     Ok(())
+}
+
+/// Runs `work` with every signal blocked, as it then is in any thread that `work` starts.
+pub fn without_signals<T>(work: impl FnOnce() -> T) -> T {
+    // SAFETY: every pointer is to a local of the right type.
+    unsafe {
+        let (mut all, mut before) = (mem::zeroed(), mem::zeroed());
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
+        let result = work();
+        libc::pthread_sigmask(libc::SIG_SETMASK, &before, ptr::null_mut());
+        result
+    }
 }
 
 /// Runs `work` on a host's thread so that its writes fail with an error where they would raise SIGPIPE or SIGXFSZ.

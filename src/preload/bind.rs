@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_char};
 use std::panic::catch_unwind;
 
 use super::{SHIM_SONAME, is_first_copy, plugins};
-use crate::cuda::driver;
+use crate::cuda::{self, driver};
 use crate::os::{self, loader};
 
 /// Runs one request. If it fails, the program gets `otherwise`, which is what it would have got without us.
@@ -14,14 +14,21 @@ unsafe fn answer<T>(name: *const c_char, otherwise: T, work: impl FnOnce(&CStr) 
     os::keeping_errno(|| catch_unwind(|| is_first_copy().then(|| work(name)))).ok().flatten().unwrap_or(otherwise)
 }
 
-/// The definition that the program would reach without the shim: the first one that is loaded after it.
+/// The definition that the program would reach without the shim: the first one that is loaded after it. A CUPTI
+/// that we loaded comes last, since the program may have loaded another version since.
 fn next_definition(name: &CStr) -> Option<usize> {
-    let mut past_shim = false;
-    loader::find(|object| {
+    let (mut past_shim, mut in_our_cupti) = (false, None);
+    let in_programs = loader::find(|object| {
         let is_shim = object.soname() == Some(SHIM_SONAME);
         past_shim |= is_shim;
-        object.function(name).filter(|_| past_shim && !is_shim)
-    })
+        let found = object.function(name).filter(|_| past_shim && !is_shim)?;
+        if cuda::is_our_own_cupti(&object.path()) {
+            in_our_cupti = Some(found);
+            return None;
+        }
+        Some(found)
+    });
+    in_programs.or(in_our_cupti)
 }
 
 fn stand_in(name: &CStr, real: usize) -> usize {
@@ -33,11 +40,10 @@ fn stand_in(name: &CStr, real: usize) -> usize {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn gputap_shim_intercepts(name: *const c_char, caller: usize) -> bool {
     let from_cupti = || {
-        let is_cupti = |soname: &CStr| soname.to_bytes().starts_with(b"libcupti.so");
-        loader::find(|object| object.contains(caller).then(|| object.soname().is_some_and(is_cupti))) == Some(true)
+        loader::find(|object| object.contains(caller).then(|| object.soname().is_some_and(cuda::is_cupti))) == Some(true)
     };
     // SAFETY: the shim passes a C string.
-    unsafe { answer(name, false, |name| driver::is_traced(name) && !from_cupti()) }
+    unsafe { answer(name, false, |name| driver::export(name).is_some() && !from_cupti()) }
 }
 
 /// Whether any library but the shim defines the name.

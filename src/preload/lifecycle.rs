@@ -1,7 +1,7 @@
 //! What happens when the library is loaded, and when its process forks or exits.
 
 use std::sync::Once;
-use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize, Ordering};
 
 use super::{SHIM_SONAME, SONAME, plugins, variables};
 use crate::cuda::{self, Attachment};
@@ -66,10 +66,10 @@ fn start() -> u8 {
     }
     fork::on_fork(before_fork, after_fork, in_forked_child);
     let variables = variables::get();
-    cuda::set_default_timing(variables.device_timing.as_deref());
+    cuda::configure(variables.cuda.clone());
     if loader::find(|object| (object.soname() == Some(SHIM_SONAME)).then_some(())).is_some() {
         OBJECTS_AT_START.store(loader::count(), Ordering::Relaxed);
-        cuda::note_shim();
+        cuda::note_hooks();
         record_as_asked();
     } else if let Some(ours) =
         variables.preload.split([' ', ':']).find(|path| path.rsplit('/').next() == Some("libgputap.so"))
@@ -82,6 +82,10 @@ fn start() -> u8 {
 
 /// Arms the recording and the plugins that the environment names.
 pub fn record_as_asked() {
+    static DONE: AtomicBool = AtomicBool::new(false);
+    if DONE.swap(true, Ordering::AcqRel) {
+        return;
+    }
     let variables = variables::get();
     plugins::want(!variables.plugins.is_empty());
     match variables.output.as_deref().map(|folder| variables::settings(folder, None)) {

@@ -1,6 +1,7 @@
 //! The library's life in its host: start-up, fork and exit, and the core's side of the preload shim.
 
 mod bind;
+mod injection;
 mod lifecycle;
 mod plugins;
 mod variables;

@@ -5,13 +5,13 @@ use std::path::{self, Path, PathBuf};
 
 use once_cell::race::OnceBox;
 
-use crate::os;
+use crate::{cuda, os};
 use crate::recorder::Settings;
 
 pub struct Variables {
     pub output: Option<PathBuf>,
     pub plugins: Vec<PathBuf>,
-    pub device_timing: Option<String>,
+    pub cuda: cuda::Options,
     pub preload: String,
     ring_folder: PathBuf,
     rank: Option<u32>,
@@ -30,7 +30,10 @@ pub fn get() -> &'static Variables {
         Box::new(Variables {
             output: var("GPUTAP_OUTPUT").map(|folder| fixed(folder.into())),
             plugins: env::split_paths(&plugins).filter(|path| !path.as_os_str().is_empty()).map(plugin).collect(),
-            device_timing: var("GPUTAP_DEVICE_TIMING").map(|mode| mode.to_string_lossy().into()),
+            cuda: cuda::Options {
+                timing: var("GPUTAP_DEVICE_TIMING").map(|mode| mode.to_string_lossy().into()),
+                cupti: var("GPUTAP_CUPTI").map(|path| fixed(path.into())),
+            },
             preload: var("LD_PRELOAD").unwrap_or_default().to_string_lossy().into(),
             ring_folder: fixed(var("GPUTAP_RING_DIR").map_or("/dev/shm".into(), Into::into)),
             rank,

@@ -59,6 +59,10 @@ pub fn name(text: &str) -> NameId {
     })
 }
 
+pub fn text(name: NameId) -> String {
+    table().names.get(name).into()
+}
+
 pub fn graph(graph: &Graph) -> GraphId {
     let mut table = table();
     table.graph_ids.get(graph).copied().unwrap_or_else(|| {

@@ -19,6 +19,7 @@ pub use recording::Counters;
 use recording::Recording;
 
 use crate::demand::{self, Sink};
+use crate::format::record::{Record, Subject};
 use crate::os::fork::{ForkMutex, HeldAcrossFork};
 use crate::os::{self, clock};
 
@@ -146,4 +147,12 @@ pub fn in_forked_child() {
 /// Totals over all the recordings of this process.
 pub fn counters() -> Counters {
     recording::counters(current())
+}
+
+/// Counts events that a source knows to have lost, and says why in the trace.
+pub fn count_lost(count: u64, why: &str) {
+    recording::LOST.fetch_add(count, Relaxed);
+    if current().is_some() {
+        record(Record::label(Subject::Lost(count), clock::ticks(), why.as_bytes()));
+    }
 }

@@ -136,7 +136,7 @@ impl Activity {
                 None => lost += u64::from(!forced),
             }
         }
-        timing::count_lost(lost, "CUPTI dropped some records or gave them no times, so some device times are missing");
+        timing::count_lost(lost, "CUPTI dropped their device times, or gave none");
     }
 
     fn convert(&mut self, raw: Raw) -> Option<Done> {

@@ -114,7 +114,7 @@ pub fn load(chosen: Option<&Path>) -> Result<&'static Cupti, String> {
 }
 
 fn usable(cupti: Cupti) -> Result<Cupti, String> {
-    // Version 12 counts its API's revisions from 18, and version 13 gives 130000 and up.
+    // CUDA 11.8 gives 18, CUDA 12 counts on from there, and CUDA 13 gives 130000 and up.
     match cupti.version() {
         18..140000 => Ok(cupti),
         version => Err(format!("{} is CUPTI version {version}, and gputap reads those of CUDA 12 and 13", cupti.path.display())),

@@ -64,6 +64,12 @@ driver_calls! {
     fn cuCtxGetDevice(device: *mut i32);
     fn cuCtxPushCurrent_v2(context: Handle);
     fn cuCtxPopCurrent_v2(context: *mut Handle);
+    fn cuThreadExchangeStreamCaptureMode(mode: *mut u32);
+    fn cuEventCreate(event: *mut Handle, flags: u32);
+    fn cuEventRecord(event: Handle, stream: Handle);
+    fn cuEventQuery(event: Handle);
+    fn cuEventElapsedTime(milliseconds: *mut f32, from: Handle, to: Handle);
+    fn cuStreamCreate(stream: *mut Handle, flags: u32);
     fn cuStreamGetCtx(stream: Handle, context: *mut Handle);
     fn cuStreamIsCapturing(stream: Handle, status: *mut u32);
     fn cuPointerGetAttributes(count: u32, attributes: *const u32, answers: *const *mut c_void, pointer: Pointer);
@@ -95,10 +101,11 @@ pub fn version() -> Option<u32> {
     ask(|version| unsafe { cuDriverGetVersion(version) }).map(|version| version as u32)
 }
 
+pub fn is_simulated() -> bool {
+    export(c"gputapSimulated").is_some()
+}
+
 /// Says in the trace which driver this is.
 pub fn define_driver() {
-    definitions::define(Defined::Driver(meta::Driver {
-        version: version(),
-        simulated: export(c"gputapSimulated").is_some(),
-    }));
+    definitions::define(Defined::Driver(meta::Driver { version: version(), simulated: is_simulated() }));
 }

@@ -1,6 +1,7 @@
 //! The part that all traced calls share: where the work goes, and the span around the driver's call.
 
 use super::{Function, Status, streams};
+use crate::cuda::timing;
 use crate::dispatch::{self, Finished, Span};
 use crate::event::{Call, Device, Op, Stream};
 use crate::listener::Details;
@@ -30,18 +31,27 @@ impl Place {
 /// A call that has been entered.
 pub struct Entered {
     span: Span,
+    timed: bool,
 }
 
 #[inline(always)]
 pub fn enter(function: &Function, Place { device, stream, captured }: Place, op: Op, details: &Details) -> Entered {
     let correlation = dispatch::new_correlation();
     let call = Call { api: function.api(), device, stream, correlation, status: 0, captured, continues: false, op };
-    Entered { span: Span::begin(call, details) }
+    let timed = timing::is_on(device);
+    let span = Span::begin(call, details);
+    if timed {
+        timing::before(call);
+    }
+    Entered { span, timed }
 }
 
 impl Entered {
     #[inline(always)]
     pub fn exit(self, status: Status, details: &Details) -> Finished {
+        if self.timed {
+            timing::after(status);
+        }
         self.span.finish(status, details)
     }
 

@@ -5,6 +5,7 @@ use std::ffi::CStr;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::{Handle, SUCCESS, Status, api, kernels, on_success, streams};
+use crate::cuda::timing::events;
 use crate::dispatch::ledger;
 use crate::event::Device;
 use crate::format::meta::{self, Defined};
@@ -85,8 +86,10 @@ fn define_device(ordinal: i32) -> bool {
 fn ending(context: Handle) -> impl FnOnce(bool) {
     let forget = || (streams::forget(), kernels::forget());
     let allocations = ledger::owned_by(context);
+    let end_events = events::context_ending(context);
     forget();
     move |ended| {
+        end_events(ended);
         forget();
         if ended {
             allocations.into_iter().for_each(|ticket| ledger::free(ticket, None));

@@ -12,12 +12,8 @@ use crate::recorder::definitions;
 const NEWEST_KNOWN: u32 = 13020;
 const PER_THREAD_DEFAULT_STREAM: u64 = 2;
 
-fn export(name: &CStr) -> Option<&'static Function> {
+pub fn export(name: &CStr) -> Option<&'static Function> {
     FUNCTIONS.iter().copied().find(|function| function.name == name)
-}
-
-pub fn is_traced(name: &CStr) -> bool {
-    export(name).is_some()
 }
 
 /// The functions that `cuGetProcAddress` knows by this name, which has no `_v2` and no `_ptsz`.

@@ -21,8 +21,8 @@ mod table;
 mod virtual_memory;
 mod wait;
 
-pub use hooks::Function;
-pub use lookup::{is_traced, stand_in};
+pub use hooks::{Exit, Function};
+pub use lookup::{export, stand_in};
 
 use crate::os::fork::HeldAcrossFork;
 
@@ -38,6 +38,22 @@ pub const SUCCESS: Status = 0;
 /// None of them is held while another is taken.
 pub static LOCKS: [&dyn HeldAcrossFork; 4] =
     [&contexts::PRIMARIES, &kernels::LOOKED_UP, &graphs::EXECS, &virtual_memory::PHYSICAL];
+
+/// For a source that starts in the middle of things: whatever we knew before may have changed unseen.
+pub fn start_afresh() {
+    streams::suspect_captures();
+    streams::forget();
+    kernels::forget();
+    graphs::EXECS.lock().clear();
+    virtual_memory::forget();
+    crate::dispatch::ledger::forget_the_drivers();
+}
+
+/// The row of a function by which the program starts to use CUPTI itself.
+fn rival() -> impl FnOnce(Status) {
+    super::holder::step_aside();
+    |_| {}
+}
 
 /// Reads a field through a pointer from the program. cudarc gives C's enums as Rust's, for which a newer or a wrong
 /// value would be undefined behaviour, and programs leave unused fields unset, so no whole struct is ever read.

@@ -138,6 +138,18 @@ always {
     12020 cuGraphExecNodeSetParams (exec: Handle, node: Handle, params: *const CUgraphNodeParams) => graphs::set(exec, node, move || nodes::of_any_kind(params));
     11060 cuGraphNodeSetEnabled (exec: Handle, node: Handle, enabled: u32) => graphs::enable(exec, node, enabled != 0);
     10000 cuGraphExecDestroy (exec: Handle) => graphs::destroy(exec);
+
+    // Not the driver's, but CUPTI's: whichever of these a profiler calls first, it has to find CUPTI free.
+    0 cuptiSubscribe (_subscriber: Opaque, _callback: Opaque, _data: Opaque) => rival();
+    0 cuptiSubscribe_v2 (_subscriber: Opaque, _callback: Opaque, _data: Opaque, _params: Opaque) => rival();
+    0 cuptiActivityRegisterCallbacks (_requested: Opaque, _completed: Opaque) => rival();
+    0 cuptiActivityRegisterTimestampCallback (_clock: Opaque) => rival();
+    0 cuptiActivitySetAttribute (_attribute: u32, _size: Opaque, _value: Opaque) => rival();
+    0 cuptiActivityEnable (_kind: u32) => rival();
+    0 cuptiActivityEnableAndDump (_kind: u32) => rival();
+    0 cuptiActivityEnableContext (_context: Handle, _kind: u32) => rival();
+    0 cuptiActivityEnableHWTrace (_enable: u8) => rival();
+    0 cuptiFinalize () => rival();
 }
 
 } } }

@@ -103,3 +103,9 @@ pub fn unmap(address: Pointer, bytes: usize) -> impl FnOnce(Status) {
         }
     })
 }
+
+pub fn forget() {
+    let mut physical = PHYSICAL.lock();
+    physical.references.clear();
+    physical.mappings.clear();
+}

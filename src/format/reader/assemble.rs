@@ -1,5 +1,7 @@
 //! Builds a process and its events out of blocks.
 
+use std::collections::BTreeMap;
+
 use prost::Message;
 
 use crate::event::*;
@@ -23,6 +25,8 @@ pub struct Assembler {
     lacks_names: bool,
     damage: Damage,
     unknown_events: u64,
+    /// How many events the sources lost, for each reason.
+    lost: BTreeMap<String, u64>,
 }
 
 #[derive(Default)]
@@ -91,6 +95,10 @@ impl Assembler {
                     }
                     Decoded::Label(Subject::Stream(stream), name) => {
                         drop(self.process.stream_names.insert(stream, name))
+                    }
+                    Decoded::Label(Subject::Lost(count), why) => {
+                        let lost = self.lost.entry(why).or_default();
+                        *lost = lost.saturating_add(count);
                     }
                     Decoded::Unknown => self.unknown_events += 1,
                 })?;
@@ -171,6 +179,10 @@ impl Assembler {
         ];
         self.process.warnings.extend(warnings.into_iter().filter_map(|(holds, warning)| holds.then_some(warning)));
         self.process.dropped = ring_full.saturating_add(unwritten).saturating_add(events);
+        for (why, count) in self.lost {
+            self.process.warnings.push(format!("{count} events were lost: {why}"));
+            self.process.dropped = self.process.dropped.saturating_add(count);
+        }
         self.process
     }
 }
