@@ -15,7 +15,7 @@ pub use nvtx::attach as attach_nvtx;
 use crate::os::fork::HeldAcrossFork;
 
 pub fn locks() -> impl Iterator<Item = &'static dyn HeldAcrossFork> {
-    driver::LOCKS.into_iter().chain([&nvtx::STRINGS as &dyn HeldAcrossFork])
+    driver::LOCKS.into_iter()
 }
 
 /// Whether this is a copy of CUPTI that the program did not load.

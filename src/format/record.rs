@@ -81,6 +81,8 @@ pub enum Subject {
     Stream(Stream),
     /// This many events that a source lost. The text says why.
     Lost(u64),
+    /// The name that the system has for a thread, which yields to any other.
+    SystemThread(Thread),
 }
 
 /// A record on its way into the ring.
@@ -146,6 +148,7 @@ impl<'a> Record<'a> {
             Subject::Thread(thread) => (0, thread.0.into()),
             Subject::Stream(stream) => (1, stream.0),
             Subject::Lost(count) => (2, count),
+            Subject::SystemThread(thread) => (3, thread.0.into()),
         };
         Self { fields: [0; MAX_FIELDS], count: 0, text: &[] }
             .and([LABEL << 10, at.0, at.0, kind, subject, 0])
@@ -273,7 +276,8 @@ pub fn decode(words: &[u64], names: &mut impl Naming) -> Decoded {
             What::Range(Range { edge, kind, name, domain: names.of_id(low(5)), id: word(4) })
         }
         LABEL => {
-            let subjects = [Subject::Thread(Thread(low(4))), Subject::Stream(Stream(word(4))), Subject::Lost(word(4))];
+            let (thread, stream) = (Thread(low(4)), Stream(word(4)));
+            let subjects = [Subject::Thread(thread), Subject::Stream(stream), Subject::Lost(word(4)), Subject::SystemThread(thread)];
             let subject = subjects.get(low(3) as usize);
             return subject.map_or(Decoded::Unknown, |&subject| Decoded::Label(subject, with_text(words, str::to_owned)));
         }

@@ -79,7 +79,7 @@ fn attach(lane: &mut Lane) -> Option<&'static Recording> {
             *lane = recording.take_lane().map(|cursor| (recording, cursor));
             if let Some((_, cursor)) = lane {
                 AT_THREAD_EXIT.arm();
-                let (thread, name) = (Subject::Thread(os::thread::id()), os::thread::name());
+                let (thread, name) = (Subject::SystemThread(os::thread::id()), os::thread::name());
                 recording.push(Some(cursor), &Record::label(thread, clock::ticks(), name.as_bytes()));
             }
         }

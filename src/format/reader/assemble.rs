@@ -96,6 +96,9 @@ impl Assembler {
                     Decoded::Label(Subject::Stream(stream), name) => {
                         drop(self.process.stream_names.insert(stream, name))
                     }
+                    Decoded::Label(Subject::SystemThread(thread), name) => {
+                        self.process.thread_names.entry(thread).or_insert(name);
+                    }
                     Decoded::Label(Subject::Lost(count), why) => {
                         let lost = self.lost.entry(why).or_default();
                         *lost = lost.saturating_add(count);
