@@ -96,7 +96,11 @@ pub fn attach(sources: Sources, device_times: bool) -> Result<Attachment, String
     let calls = !is_hooked();
     // The program may load the driver later, or unload it while we use it.
     if calls && let Err(why) = loader::load(Path::new(&*api::SONAME.to_string_lossy())) {
-        return if sources == Sources::Auto { Ok(Attachment::default()) } else { Err(format!("there is no CUDA driver: {why}")) };
+        return if sources == Sources::Auto {
+            Ok(Attachment::default())
+        } else {
+            Err(format!("there is no CUDA driver: {why}"))
+        };
     }
     let attachment = Attachment { calls, times: device_times };
     CALL_CLAIMS.fetch_add(calls.into(), SeqCst);

@@ -94,10 +94,14 @@ impl Held {
         let started = match choice {
             Choice::Off => return (TimingMode::Off, "it was switched off".into()),
             Choice::Events => return (TimingMode::Events, "it was asked for".into()),
-            Choice::Auto | Choice::Cupti => self.session().and_then(|session| session.start_times().map(|()| session.cupti)),
+            Choice::Auto | Choice::Cupti => {
+                self.session().and_then(|session| session.start_times().map(|()| session.cupti))
+            }
         };
         match started {
-            Ok(cupti) if choice == Choice::Cupti => (TimingMode::Cupti, format!("it was asked for, and is {}", cupti.path.display())),
+            Ok(cupti) if choice == Choice::Cupti => {
+                (TimingMode::Cupti, format!("it was asked for, and is {}", cupti.path.display()))
+            }
             Ok(cupti) => (TimingMode::Cupti, format!("{} is present and was free", cupti.path.display())),
             Err(why) => {
                 if choice == Choice::Cupti {
@@ -161,7 +165,10 @@ fn serve() {
         let done = lock(&HELD).round();
         publisher.publish(done);
         let held = lock(&HELD);
-        if held.mode.is_none_or(|mode| mode == TimingMode::Off) && held.done.is_empty() && (held.session.is_none() || EXITING.load(SeqCst)) {
+        if held.mode.is_none_or(|mode| mode == TimingMode::Off)
+            && held.done.is_empty()
+            && (held.session.is_none() || EXITING.load(SeqCst))
+        {
             THREAD_RUNS.store(false, SeqCst);
             return ANSWERED.set(ASKED.get());
         }
@@ -200,7 +207,10 @@ pub fn step_aside() {
     let mut held = lock(&HELD);
     if held.mode == Some(TimingMode::Cupti) {
         held.stop_times();
-        held.change_mode(TimingMode::Off, "the program's own profiler took CUPTI; host calls are still recorded".into());
+        held.change_mode(
+            TimingMode::Off,
+            "the program's own profiler took CUPTI; host calls are still recorded".into(),
+        );
     }
     held.session = None;
     YIELDED.store(true, SeqCst);

@@ -86,7 +86,8 @@ impl Message {
                 Self(ASCII, text @ 1..) => CStr::from_ptr(text as *const c_char).into(),
                 Self(WIDE, text @ 1..) => {
                     let letters = (0..).map(|index| *(text as *const u32).add(index)).take_while(|&letter| letter != 0);
-                    let text: String = letters.map(|letter| char::from_u32(letter).unwrap_or(char::REPLACEMENT_CHARACTER)).collect();
+                    let text: String =
+                        letters.map(|letter| char::from_u32(letter).unwrap_or(char::REPLACEMENT_CHARACTER)).collect();
                     CString::new(text).unwrap_or_default().into()
                 }
                 _ => c"".into(),
@@ -153,7 +154,8 @@ unsafe fn name_resource(resource: *const ResourceAttributes) -> Handle {
     // SAFETY: the struct is null, or as long as its `size` says.
     unsafe {
         if !resource.is_null() && usize::from((*resource).size) > offset_of!(ResourceAttributes, message) {
-            let (identifier, message) = ((*resource).identifier, Message((*resource).message_type, (*resource).message));
+            let (identifier, message) =
+                ((*resource).identifier, Message((*resource).message_type, (*resource).message));
             match (*resource).identifier_type {
                 NATIVE_THREAD => label(Subject::Thread(Thread(identifier as u32)), message),
                 DRIVER_STREAM | RUNTIME_STREAM => label(stream(identifier), message),
@@ -221,7 +223,8 @@ pub unsafe fn attach(export_table: *const c_void) -> bool {
     type ExportTable = Option<unsafe extern "C" fn(u32) -> *const Callbacks>;
     // SAFETY: a module's table has `size` entries after the unused first, each null or the address of a function pointer.
     unsafe {
-        let callbacks = std::mem::transmute::<*const c_void, ExportTable>(export_table).and_then(|get| get(CALLBACKS_TABLE).as_ref());
+        let callbacks = std::mem::transmute::<*const c_void, ExportTable>(export_table)
+            .and_then(|get| get(CALLBACKS_TABLE).as_ref());
         let Some(function_table) = callbacks.and_then(|callbacks| callbacks.function_table) else { return false };
         for (module, id, function) in functions() {
             let (mut table, mut size) = (std::ptr::null(), 0);

@@ -277,9 +277,15 @@ pub fn decode(words: &[u64], names: &mut impl Naming) -> Decoded {
         }
         LABEL => {
             let (thread, stream) = (Thread(low(4)), Stream(word(4)));
-            let subjects = [Subject::Thread(thread), Subject::Stream(stream), Subject::Lost(word(4)), Subject::SystemThread(thread)];
+            let subjects = [
+                Subject::Thread(thread),
+                Subject::Stream(stream),
+                Subject::Lost(word(4)),
+                Subject::SystemThread(thread),
+            ];
             let subject = subjects.get(low(3) as usize);
-            return subject.map_or(Decoded::Unknown, |&subject| Decoded::Label(subject, with_text(words, str::to_owned)));
+            return subject
+                .map_or(Decoded::Unknown, |&subject| Decoded::Label(subject, with_text(words, str::to_owned)));
         }
         _ => return Decoded::Unknown,
     };

@@ -4,7 +4,10 @@ mod registry;
 
 use std::ffi::{CStr, c_void};
 
-pub use registry::{Audience, ListenerId, MAX_LISTENERS, in_forked_child, is_outside_callbacks, new_handle, notify, register, unregister};
+pub use registry::{
+    Audience, ListenerId, MAX_LISTENERS, in_forked_child, is_outside_callbacks, new_handle, notify, register,
+    unregister,
+};
 
 use crate::event::Event;
 

@@ -40,7 +40,8 @@ fn stand_in(name: &CStr, real: usize) -> usize {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn gputap_shim_intercepts(name: *const c_char, caller: usize) -> bool {
     let from_cupti = || {
-        loader::find(|object| object.contains(caller).then(|| object.soname().is_some_and(cuda::is_cupti))) == Some(true)
+        loader::find(|object| object.contains(caller).then(|| object.soname().is_some_and(cuda::is_cupti)))
+            == Some(true)
     };
     // SAFETY: the shim passes a C string.
     unsafe { answer(name, false, |name| driver::export(name).is_some() && !from_cupti()) }

@@ -17,7 +17,8 @@ fn inject(name: &CStr, argument: *const c_void, work: impl FnOnce() -> bool + st
         return os::keeping_errno(|| catch_unwind(work)).unwrap_or(false).into();
     }
     // SAFETY: the first copy's function has this signature, or ignores the argument.
-    let call = |address| unsafe { std::mem::transmute::<usize, extern "C" fn(*const c_void) -> i32>(address)(argument) };
+    let call =
+        |address| unsafe { std::mem::transmute::<usize, extern "C" fn(*const c_void) -> i32>(address)(argument) };
     loader::function_in(SONAME, name).map_or(0, call)
 }
 

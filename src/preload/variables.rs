@@ -5,8 +5,8 @@ use std::path::{self, Path, PathBuf};
 
 use once_cell::race::OnceBox;
 
-use crate::{cuda, os};
 use crate::recorder::Settings;
+use crate::{cuda, os};
 
 pub struct Variables {
     pub output: Option<PathBuf>,

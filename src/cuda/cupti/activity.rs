@@ -100,11 +100,14 @@ fn reading(cupti: &Cupti) -> (u64, Nanos) {
 impl Activity {
     pub fn start(cupti: &'static Cupti) -> Result<Self, String> {
         // SAFETY: the callbacks last for ever.
-        cupti.check("cuptiActivityRegisterCallbacks", unsafe { (cupti.cuptiActivityRegisterCallbacks)(requested, completed) })?;
+        cupti.check("cuptiActivityRegisterCallbacks", unsafe {
+            (cupti.cuptiActivityRegisterCallbacks)(requested, completed)
+        })?;
         let (theirs, host) = reading(cupti);
         let activity = Self { cupti, clock: DeviceClock::new(theirs, host), streams: HashMap::new() };
         // SAFETY: the call takes any number.
-        match KINDS.into_iter().try_for_each(|kind| cupti.check("cuptiActivityEnable", unsafe { (cupti.cuptiActivityEnable)(kind) })) {
+        let enable = |kind| cupti.check("cuptiActivityEnable", unsafe { (cupti.cuptiActivityEnable)(kind) });
+        match KINDS.into_iter().try_for_each(enable) {
             Ok(()) => Ok(activity),
             Err(why) => {
                 activity.stop(&mut Vec::new());
@@ -148,7 +151,8 @@ impl Activity {
             self.streams.insert((raw.context, raw.stream), call.stream);
         }
         let known = || self.streams.get(&(raw.context, raw.stream)).copied();
-        let stream = call.map(|call| call.stream).or_else(known).unwrap_or(Stream(UNKNOWN_STREAMS + u64::from(raw.stream)));
+        let stream =
+            call.map(|call| call.stream).or_else(known).unwrap_or(Stream(UNKNOWN_STREAMS + u64::from(raw.stream)));
         let work = match (raw.work, call.map(|call| call.work)) {
             // A peer copy with no direct path comes as its two halves, which pass through the host.
             (Work::Copy(half), Some(Work::Copy(Transfer { direction: direction @ Direction::Peer, .. }))) => {
@@ -157,7 +161,8 @@ impl Activity {
             (work, _) => work,
         };
         let (begin, end) = self.clock.on_host(raw.start, raw.end - raw.start, call.map(|call| call.at));
-        let (device, correlation) = (contexts::device(raw.device as i32)?, call.map_or(Correlation::NONE, |call| call.correlation));
+        let (device, correlation) =
+            (contexts::device(raw.device as i32)?, call.map_or(Correlation::NONE, |call| call.correlation));
         Some(Done { begin, end, work: DeviceWork { device, stream, correlation, work } })
     }
 }

@@ -98,7 +98,9 @@ fn remember(id: u32, submitted: Submitted) {
 
 /// The call with this id of CUPTI's. One that has a single record is forgotten with it.
 pub fn call_of(id: u32) -> Option<Submitted> {
-    lock(&CALLS).iter_mut().find_map(|calls| if calls.get(&id)?.has_one_record() { calls.remove(&id) } else { calls.get(&id).copied() })
+    lock(&CALLS)
+        .iter_mut()
+        .find_map(|calls| if calls.get(&id)?.has_one_record() { calls.remove(&id) } else { calls.get(&id).copied() })
 }
 
 pub fn forget_calls() {

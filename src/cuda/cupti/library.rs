@@ -117,7 +117,10 @@ fn usable(cupti: Cupti) -> Result<Cupti, String> {
     // CUDA 11.8 gives 18, CUDA 12 counts on from there, and CUDA 13 gives 130000 and up.
     match cupti.version() {
         18..140000 => Ok(cupti),
-        version => Err(format!("{} is CUPTI version {version}, and gputap reads those of CUDA 12 and 13", cupti.path.display())),
+        version => Err(format!(
+            "{} is CUPTI version {version}, and gputap reads those of CUDA 12 and 13",
+            cupti.path.display()
+        )),
     }
 }
 
@@ -133,23 +136,30 @@ fn candidates() -> Vec<PathBuf> {
             driver_folder = Some(folder.to_owned());
         } else if ["libcudart.", "libcublas.", "libnvrtc."].iter().any(|name| soname.starts_with(name)) {
             near.extend(NEAR_CUDA.map(|way| folder.join(way)));
-        } else if let Some(packages) = folder.ancestors().find(|up| up.ends_with("site-packages") || up.ends_with("dist-packages"))
+        } else if let Some(packages) =
+            folder.ancestors().find(|up| up.ends_with("site-packages") || up.ends_with("dist-packages"))
             && !near.contains(&packages.join(IN_SITE_PACKAGES[0]))
         {
             near.extend(IN_SITE_PACKAGES.map(|way| packages.join(way)));
         }
         None::<()>
     });
-    let names = |majors: &[u32]| majors.iter().map(|major| PathBuf::from(format!("libcupti.so.{major}"))).collect::<Vec<_>>();
+    let names =
+        |majors: &[u32]| majors.iter().map(|major| PathBuf::from(format!("libcupti.so.{major}"))).collect::<Vec<_>>();
     let within = |folders: Vec<PathBuf>, names: &[PathBuf]| -> Vec<PathBuf> {
-        names.iter().flat_map(|name| folders.iter().map(move |folder| folder.join(name))).filter(|path| path.exists()).collect()
+        names
+            .iter()
+            .flat_map(|name| folders.iter().map(move |folder| folder.join(name)))
+            .filter(|path| path.exists())
+            .collect()
     };
     // NVIDIA's CUPTI cannot work with the simulated driver, which has its own beside it.
     if api::is_simulated() {
         return within(driver_folder.into_iter().collect(), &names(&MAJORS));
     }
     // No CUPTI works with a driver of an older major version. The runtime's own is the one that the program may load.
-    let mut majors: Vec<_> = MAJORS.into_iter().filter(|major| api::version().is_none_or(|driver| *major <= driver / 1000)).collect();
+    let mut majors: Vec<_> =
+        MAJORS.into_iter().filter(|major| api::version().is_none_or(|driver| *major <= driver / 1000)).collect();
     majors.sort_by_key(|&major| Some(major) != runtime_major);
     let (names, toolkit) = (names(&majors), NEAR_CUDA.map(|way| Path::new(DEFAULT_TOOLKIT).join(way)));
     [within(near, &names), names.clone(), within(toolkit.into(), &names)].concat()

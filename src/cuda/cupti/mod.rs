@@ -30,7 +30,9 @@ impl Session {
     pub fn start(chosen: Option<&Path>) -> Result<Self, String> {
         let (cupti, mut subscriber) = (library::load(chosen)?, 0);
         // SAFETY: the handle has a place, and the callback lasts for ever. CUPTI's threads inherit our signal mask.
-        let code = os::thread::without_signals(|| unsafe { (cupti.cuptiSubscribe)(&mut subscriber, callbacks::on_call, std::ptr::null_mut()) });
+        let code = os::thread::without_signals(|| unsafe {
+            (cupti.cuptiSubscribe)(&mut subscriber, callbacks::on_call, std::ptr::null_mut())
+        });
         if code == TAKEN {
             return Err("another profiler in this process holds CUPTI".into());
         }

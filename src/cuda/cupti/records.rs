@@ -3,8 +3,12 @@
 use std::ffi::{CStr, c_void};
 
 use cudarc::cupti::sys::CUpti_ActivityKind::*;
-use cudarc::cupti::sys::{CUpti_ActivityKernel9, CUpti_ActivityMemcpy5, CUpti_ActivityMemcpyPtoP4, CUpti_ActivityMemset3};
-use cudarc::cupti::sys::{CUpti_ActivityMemcpyKind as CopyKind, CUpti_ActivityMemoryKind::CUPTI_ACTIVITY_MEMORY_KIND_PAGEABLE};
+use cudarc::cupti::sys::{
+    CUpti_ActivityKernel9, CUpti_ActivityMemcpy5, CUpti_ActivityMemcpyPtoP4, CUpti_ActivityMemset3,
+};
+use cudarc::cupti::sys::{
+    CUpti_ActivityMemcpyKind as CopyKind, CUpti_ActivityMemoryKind::CUPTI_ACTIVITY_MEMORY_KIND_PAGEABLE,
+};
 
 use crate::cuda::driver::field;
 use crate::event::{Direction, Kernel, Transfer, Work};
@@ -54,7 +58,11 @@ pub unsafe fn read(record: *const c_void) -> Option<Raw> {
                 let kernel = record.cast::<CUpti_ActivityKernel9>();
                 let name = field!(kernel.name);
                 let work = Kernel {
-                    name: definitions::name(&if name.is_null() { "".into() } else { CStr::from_ptr(name).to_string_lossy() }),
+                    name: definitions::name(&if name.is_null() {
+                        "".into()
+                    } else {
+                        CStr::from_ptr(name).to_string_lossy()
+                    }),
                     grid: [field!(kernel.gridX as u32), field!(kernel.gridY as u32), field!(kernel.gridZ as u32)],
                     block: [field!(kernel.blockX as u32), field!(kernel.blockY as u32), field!(kernel.blockZ as u32)],
                     shared_bytes: field!(kernel.dynamicSharedMemory as u32),
@@ -63,13 +71,21 @@ pub unsafe fn read(record: *const c_void) -> Option<Raw> {
             }
             MEMCPY => {
                 let copy = record.cast::<CUpti_ActivityMemcpy5>();
-                let pageable = [field!(copy.srcKind), field!(copy.dstKind)].contains(&(CUPTI_ACTIVITY_MEMORY_KIND_PAGEABLE as u8));
+                let pageable =
+                    [field!(copy.srcKind), field!(copy.dstKind)].contains(&(CUPTI_ACTIVITY_MEMORY_KIND_PAGEABLE as u8));
                 let (direction, bytes) = (direction(field!(copy.copyKind)), field!(copy.bytes));
                 raw!(copy, Work::Copy(Transfer { direction, bytes, pageable, synchronous: false }))
             }
             PEER_MEMCPY => {
                 let copy = record.cast::<CUpti_ActivityMemcpyPtoP4>();
-                raw!(copy, Work::Copy(Transfer { direction: Direction::Peer, bytes: field!(copy.bytes), ..Transfer::default() }))
+                raw!(
+                    copy,
+                    Work::Copy(Transfer {
+                        direction: Direction::Peer,
+                        bytes: field!(copy.bytes),
+                        ..Transfer::default()
+                    })
+                )
             }
             MEMSET => {
                 let fill = record.cast::<CUpti_ActivityMemset3>();

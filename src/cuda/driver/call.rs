@@ -66,5 +66,5 @@ impl Entered {
 pub fn simple(function: &'static Function, place: Place, op: Op, details: Details<'static>) -> impl FnOnce(Status) {
     let details = Details { api: function.name, ..details };
     let entered = enter(function, place, op, &details);
-    move |status| drop(entered.exit(status, &details))
+    move |status| _ = entered.exit(status, &details)
 }

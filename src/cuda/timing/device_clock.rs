@@ -16,7 +16,7 @@ pub struct DeviceClock {
 
 /// A calibration through one reading, with the same rate on both clocks.
 fn through(knot: Knot) -> Calibration {
-    let back = knot.ticks.min(knot.nanos).min(MIN_SPACING_NS / 1000).max(1);
+    let back = knot.ticks.min(knot.nanos).clamp(1, MIN_SPACING_NS / 1000);
     Calibration::new(Knot { ticks: knot.ticks.saturating_sub(back), nanos: knot.nanos.saturating_sub(back) }, knot)
 }
 
@@ -71,7 +71,8 @@ mod tests {
     #[test]
     fn setting_the_clock_stretches_nothing_and_moves_nothing() {
         for jump in [3600 * SECOND as i64, -500 * SECOND as i64] {
-            let (before, after) = (|host| 1000 * SECOND + host, |host| (1000 * SECOND).saturating_add_signed(jump) + host);
+            let (before, after) =
+                (|host| 1000 * SECOND + host, |host| (1000 * SECOND).saturating_add_signed(jump) + host);
             let mut clock = DeviceClock::new(before(SECOND), Nanos(SECOND));
             clock.add(before(2 * SECOND), Nanos(2 * SECOND));
             clock.add(after(3 * SECOND), Nanos(3 * SECOND));
@@ -84,6 +85,9 @@ mod tests {
     #[test]
     fn work_never_starts_before_its_call() {
         let mut clock = DeviceClock::new(SECOND, Nanos(SECOND));
-        assert_eq!(clock.on_host(SECOND + 100, 50, Some(Nanos(SECOND + 130))), (Nanos(SECOND + 130), Nanos(SECOND + 180)));
+        assert_eq!(
+            clock.on_host(SECOND + 100, 50, Some(Nanos(SECOND + 130))),
+            (Nanos(SECOND + 130), Nanos(SECOND + 180))
+        );
     }
 }

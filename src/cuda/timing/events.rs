@@ -86,10 +86,12 @@ pub fn before(submitted: Submitted) {
     let (handle, stream) = (streams::context(submitted.stream), handle_of(submitted.stream));
     // The legacy stream refuses work while a stream that it synchronizes with is being captured.
     // SAFETY: the stream is one that the program is passing to the driver itself.
-    if handle == 0 || streams::any_capture() && ask(|status| unsafe { api::cuStreamIsCapturing(stream, status) }) != Some(0) {
+    let refuses = || ask(|status| unsafe { api::cuStreamIsCapturing(stream, status) }) != Some(0);
+    if handle == 0 || streams::any_capture() && refuses() {
         return;
     }
-    let context = *lock(&CONTEXTS).entry(handle).or_insert_with(|| Box::leak(Box::new(Context { handle, ..Context::default() })));
+    let context =
+        *lock(&CONTEXTS).entry(handle).or_insert_with(|| Box::leak(Box::new(Context { handle, ..Context::default() })));
     // SAFETY: the event is ours, and of the stream's context.
     match context.take_events().filter(|events| unsafe { api::cuEventRecord(events[0], stream) } == SUCCESS) {
         Some(events) => OPEN.set(Some((context, Pending { submitted, events }))),
@@ -130,7 +132,10 @@ pub fn collect(done: &mut Vec<Done>) {
         done.append(&mut pool.done);
         let untimed = std::mem::take(&mut pool.untimed);
         drop((pool, timeline));
-        super::count_lost(untimed, "their device times could not be taken, as too much was in flight or the driver failed");
+        super::count_lost(
+            untimed,
+            "their device times could not be taken, as too much was in flight or the driver failed",
+        );
     }
 }
 
@@ -158,7 +163,12 @@ pub fn context_ending(handle: Handle) -> impl FnOnce(bool) {
         pool.ending -= 1;
         if ended {
             *timeline = None;
-            *pool = Pool { done: std::mem::take(&mut pool.done), ending: pool.ending, untimed: pool.untimed, ..Pool::default() };
+            *pool = Pool {
+                done: std::mem::take(&mut pool.done),
+                ending: pool.ending,
+                untimed: pool.untimed,
+                ..Pool::default()
+            };
         }
     }
 }
@@ -171,7 +181,8 @@ fn new_event() -> Option<Handle> {
 /// The nanoseconds from one finished event to another, which may be the earlier.
 fn between(from: Handle, to: Handle) -> Option<i64> {
     // SAFETY: both events are ours, and `ask` gives a place for the answer.
-    ask(|milliseconds| unsafe { api::cuEventElapsedTime(milliseconds, from, to) }).map(|ms| (f64::from(ms) * 1e6).round() as i64)
+    ask(|milliseconds| unsafe { api::cuEventElapsedTime(milliseconds, from, to) })
+        .map(|ms| (f64::from(ms) * 1e6).round() as i64)
 }
 
 impl Context {
@@ -213,7 +224,8 @@ impl Context {
 
     /// Takes the operations at the head of a stream that have finished, or failed.
     fn take_finished(&self, stream: (Stream, Thread)) -> Vec<Pending> {
-        let ends: Vec<_> = lock(&self.pool).pending.get(&stream).into_iter().flatten().map(|pending| pending.events[1]).collect();
+        let ends: Vec<_> =
+            lock(&self.pool).pending.get(&stream).into_iter().flatten().map(|pending| pending.events[1]).collect();
         // SAFETY: the event is ours.
         let count = ends.iter().take_while(|&&end| unsafe { api::cuEventQuery(end) } != NOT_READY).count();
         let mut pool = lock(&self.pool);
