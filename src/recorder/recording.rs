@@ -3,7 +3,7 @@
 use std::io::ErrorKind;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU64};
 use std::time::Duration;
 
 use super::shared_memory::SharedMemory;
@@ -61,7 +61,11 @@ pub struct Recording {
     idle: Mutex<Vec<Cursor<'static>>>,
     /// The lane of the threads for which none is left.
     common: Mutex<Cursor<'static>>,
+    /// The recording before this one, which stays reachable so that a host's leak checker does not report it.
+    earlier: AtomicPtr<Recording>,
 }
+
+static LATEST: AtomicPtr<Recording> = AtomicPtr::new(std::ptr::null_mut());
 
 impl Recording {
     pub fn start(settings: Settings, exiting: bool) -> Result<&'static Self, String> {
@@ -79,7 +83,9 @@ impl Recording {
             stalled: AtomicBool::new(false),
             idle: Mutex::new((1..ring.lane_count()).rev().map(|lane| ring.cursor(lane)).collect()),
             common: Mutex::new(ring.cursor(0)),
+            earlier: AtomicPtr::default(),
         }));
+        recording.earlier.store(LATEST.swap(std::ptr::from_ref(recording).cast_mut(), Relaxed), Relaxed);
         recording.asked.set(1);
         if let Err(error) = os::thread::spawn(c"gputap-writer", || writer::run(recording)) {
             recording.memory.discard();
