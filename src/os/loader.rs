@@ -160,6 +160,11 @@ pub fn pin(address: usize) {
     }
 }
 
+/// Lets libraries that are loaded later use the symbols of the one with this soname. This clears `dlerror`.
+pub fn share(soname: &CStr) {
+    let _ = open(Path::new(&*soname.to_string_lossy()), libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_GLOBAL);
+}
+
 fn open(path: &Path, flags: c_int) -> Result<Library, String> {
     let path = CString::new(path.as_os_str().as_bytes()).map_err(|error| error.to_string())?;
     // SAFETY: `path` is a C string. A handle is the library's `link_map`, whose third word is its dynamic section.
