@@ -21,9 +21,13 @@ pub fn run_with(plugins: &[&Path], arguments: &[&str]) -> (Printed, Vec<Vec<u8>>
     plugins.iter().for_each(|plugin| _ = command.arg("--plugin").arg(plugin));
     let printed = run(command.arg("--").arg(&*HOST).args(arguments));
     assert_eq!(report(folder.path())["processes"][0]["calls"]["launch"], 1);
-    let files = fs::read_dir(&folder).unwrap().map(|entry| entry.unwrap().path());
+    (printed, profiles_in(folder.path()))
+}
+
+fn profiles_in(folder: &Path) -> Vec<Vec<u8>> {
+    let files = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
     let profiles = files.filter(|path| path.to_string_lossy().ends_with(".run_metadata.pb"));
-    (printed, profiles.map(|path| fs::read(path).unwrap()).collect())
+    profiles.map(|path| fs::read(path).unwrap()).collect()
 }
 
 pub fn holds(bytes: &[u8], text: &str) -> bool {
@@ -64,4 +68,14 @@ fn a_profile_with_nowhere_to_go_is_reported_and_the_program_runs_on() {
         let said = run(command.env("GPUTAP_PLUGINS", &profiler).env("GPUTAP_OUTPUT", output)).stderr;
         assert_eq!(lines_with(&said, words).len(), 1, "{said}");
     }
+}
+
+#[test]
+fn a_plugin_finds_our_symbols_when_the_driver_has_injected_us() {
+    let undefined = plugin("examples-c/profiler_plugin.c", "injected.so", &[]);
+    let (folder, mut command) = (tempfile::tempdir().unwrap(), Command::new(&*HOST));
+    prepare(&mut command, true).env("CUDA_INJECTION64_PATH", libraries().join("libgputap.so"));
+    assert_eq!(run(command.env("GPUTAP_PLUGINS", undefined).env("GPUTAP_OUTPUT", folder.path())).stderr, "");
+    let profiles = profiles_in(folder.path());
+    assert!(holds(&profiles[0], "page faults") && holds(&profiles[0], "gemm(float*, int)"));
 }

@@ -45,6 +45,8 @@ fn load_now() {
 
     let (_untraced, variables) = (Untraced::enter(), variables::get());
     FIRST_HANDLE.fetch_min(listener::new_handle(), Ordering::AcqRel);
+    // A plugin may leave our symbols undefined, and the driver keeps those of a library that it injects to itself.
+    loader::share(super::SONAME);
     let complaints: Vec<_> = variables.plugins.iter().filter_map(|path| load_one(path).err()).collect();
     if CLAIMED.swap(true, Ordering::AcqRel) {
         DONE.wait(PATIENCE, |done| done != 0);
