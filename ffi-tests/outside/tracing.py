@@ -57,6 +57,17 @@ def demangled(symbols: Sequence[str]) -> list[str]:
     return support.run(["c++filt", *symbols]).stdout.splitlines() if symbols else []
 
 
+def peak_during(call: Call, device: int) -> int:
+    """The log has the totals after each call. Those inside a graph launch come from undoing its nodes."""
+    total: int = call["totals"][device]
+    peak = total
+    for node in reversed(call.get("ran", [])):
+        if node.get("memory_device") == device:
+            total += node["bytes"] if node["class"] == "free" else -node["bytes"]
+            peak = max(peak, total)
+    return peak
+
+
 def assert_report_equals_log(report: Report, calls: list[Call]) -> None:
     """Every count, byte total and peak of a report is what the simulator itself logged."""
     ran = support.operations(calls)
@@ -77,5 +88,4 @@ def assert_report_equals_log(report: Report, calls: list[Call]) -> None:
         assert counted.get("kernels", 0) == sum(operation["class"] == "launch" for operation in there)
         assert counted.get("memsets", 0) == sum(operation["class"] == "memset" for operation in there)
         assert counted.get("memcpys", 0) == sum(len(operation.get("copies", [])) for operation in there)
-        peak = max(line["totals"][index] for line in [*calls, *ran] if "totals" in line)
-        assert (counted.get("peak_reserved_bytes") or 0) == peak
+        assert (counted.get("peak_reserved_bytes") or 0) == max(peak_during(call, index) for call in calls)

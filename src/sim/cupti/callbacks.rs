@@ -126,7 +126,8 @@ api! { quiet;
         count.set(DOMAINS.len()).and(table.set(DOMAINS.as_ptr()))
     }
     fn cuptiGetCallbackName(domain: u32, id: u32, out: Out<*const c_char>) {
-        let name = ids::name_of(id).filter(|_| domain == DRIVER_API);
+        let known = domain == DRIVER_API && ids_of(domain).is_ok_and(|ids| ids.contains(&id));
+        let name = ids::name_of(id).filter(|_| known);
         out.set(name.map_or(std::ptr::null(), |name| name.as_ptr())).and(valid(name.is_some()))
     }
 }
