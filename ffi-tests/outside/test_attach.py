@@ -44,7 +44,9 @@ gputap.gputapLastError.restype = ctypes.c_char_p
 print(gputap.gputapRegisterTraceListener((ctypes.c_size_t * 3)(24), None), gputap.gputapLastError())
 print([line.split()[-1] for line in open("/proc/self/maps") if "libcupti" in line][0])
 """
-    said, loaded = run(["python3", "-c", script], {"LD_LIBRARY_PATH": support.real_driver(major).parent}).stdout.splitlines()
+    said, loaded = run(
+        ["python3", "-c", script], {"LD_LIBRARY_PATH": support.real_driver(major).parent}
+    ).stdout.splitlines()
     assert said.startswith(f"{NO_SOURCE} ") and "cuptiSubscribe failed with CUPTI_ERROR_" in said
     assert loaded.startswith(str(support.installed(f"cuda{major}")))
 

@@ -8,7 +8,9 @@ import support
 from support import BUILD, ROOT, compile_c, run
 
 VERSIONS = pytest.mark.parametrize("major", [12, 13])
-SOURCE = {path.relative_to(ROOT / "src/cuda").as_posix(): path.read_text() for path in (ROOT / "src/cuda").rglob("*.rs")}
+SOURCE = {
+    path.relative_to(ROOT / "src/cuda").as_posix(): path.read_text() for path in (ROOT / "src/cuda").rglob("*.rs")
+}
 
 PRELUDE = """
 #define CUDA_ENABLE_DEPRECATED
@@ -27,9 +29,10 @@ template <class T> constexpr bool passes(int size, int pointee) {
 }
 template <int... ours> struct Takes {
     template <class R, class... A> static constexpr bool like(R (*)(A...)) {
-        const int sizes[] = {ours..., 0};
+        [[maybe_unused]] const int sizes[] = {ours..., 0};
         [[maybe_unused]] int i = 0;
-        return sizeof(R) == 4 && 2 * sizeof...(A) == sizeof...(ours) && ((i += 2, passes<A>(sizes[i - 2], sizes[i - 1])) && ...);
+        return sizeof(R) == 4 && 2 * sizeof...(A) == sizeof...(ours) &&
+               ((i += 2, passes<A>(sizes[i - 2], sizes[i - 1])) && ...);
     }
 };
 """
@@ -70,7 +73,9 @@ def in_version(major, prefix="cu[A-Z]"):
 
 @VERSIONS
 def test_the_signatures_of_the_hooks_and_of_our_own_calls(tmp_path, major):
-    ours = in_version(major, "cu") + sources.called("src/cuda/driver/api.rs") + sources.called("src/cuda/cupti/library.rs")
+    ours = (
+        in_version(major, "cu") + sources.called("src/cuda/driver/api.rs") + sources.called("src/cuda/cupti/library.rs")
+    )
     assert len(ours) > 190
     # With this, cuda.h declares every export under its own name.
     prelude = "#define __CUDA_API_VERSION_INTERNAL\n" + PRELUDE.replace("#include <cudaTypedefs.h>", "")
@@ -114,7 +119,9 @@ def test_the_real_cupti_names_a_callback_for_every_hooked_function(tmp_path, maj
     (library,) = (path for folder in support.cuda_folders(major, "lib") for path in folder.glob("libcupti.so.*"))
     searched = re.search(r"CALLBACK_IDS: usize = (\d+)", SOURCE["cupti/callbacks.rs"])[1]
     env = {"LD_LIBRARY_PATH": support.real_driver(major).parent}
-    ids = dict(line.split() for line in run(["python3", "-c", NAMES_OF_CALLBACKS, library, searched], env).stdout.splitlines())
+    ids = dict(
+        line.split() for line in run(["python3", "-c", NAMES_OF_CALLBACKS, library, searched], env).stdout.splitlines()
+    )
     lines = [f"static_assert(CUPTI_DRIVER_TRACE_CBID_{f.name} == {ids[f.name]});" for f in in_version(major)]
     assert compiles(tmp_path, major, lines)
 
@@ -147,7 +154,7 @@ LAYOUTS = {
 CONSTANTS = {
     "driver/mod.rs": {"SUCCESS": "CUDA_SUCCESS"},
     "driver/api.rs": {"NOT_FOUND": "CUDA_ERROR_NOT_FOUND"},
-    "driver/streams.rs": {"LEGACY": "(size_t)CU_STREAM_LEGACY"},
+    "driver/streams.rs": {"LEGACY": "CU_STREAM_LEGACY"},
     "driver/lookup.rs": {"PER_THREAD_DEFAULT_STREAM": "CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM"},
     "driver/launch.rs": {name: f"CU_LAUNCH_PARAM_{name}_AS_INT" for name in ("END", "BUFFER_POINTER", "BUFFER_SIZE")},
     "timing/events.rs": {
@@ -165,7 +172,7 @@ def test_the_list_of_layouts_has_every_field_that_is_read():
 
 @pytest.fixture(scope="module")
 def as_compiled(tmp_path_factory):
-    """The offset and size of each field, and the value of each of NVIDIA's constants, in the cudarc that we built with."""
+    """Each field's offset and size, and each constant's value, in the cudarc that we built with."""
     folder = tmp_path_factory.mktemp("cudarc")
     library = max((BUILD / "deps").glob("libcudarc-*.rlib"), key=lambda path: path.stat().st_mtime)
     everything = "".join(SOURCE.values())
@@ -180,7 +187,9 @@ def as_compiled(tmp_path_factory):
             field = f"(&raw const (*at).{path})"
             lines.append(f'println!("{struct} {path} {{}} {{}}", {field}.addr() - at.addr(), size({field}));')
     for name in sorted(set(re.findall(r"\b(?:CU_|CUPTI_|CUDA_ARRAY3D_(?!DESC))[A-Z0-9_]+\b", everything))):
-        lines.append(f'println!("constant {name} {{}} 0", {name} as u64);')
+        # One that shares its value with another is an associated constant, which no `use` brings in.
+        spelled = re.search(rf"(\w+::)?{name}\b", everything)[0] if "_FLAG_" in name else name
+        lines.append(f'println!("constant {name} {{}} 0", {spelled} as u64);')
     (folder / "main.rs").write_text("\n".join([*lines, "} }"]))
     flags = ["--edition=2024", "-Awarnings", f"-Ldependency={BUILD}/deps", f"--extern=cudarc={library}"]
     run(["rustc", *flags, folder / "main.rs", "-o", folder / "main"])
@@ -199,8 +208,10 @@ def test_layouts_and_constants(tmp_path, major, as_compiled):
         others = set(re.findall(rf"}} ({also});", records)) if also.startswith("CUpti") else set(also.split())
         for name in {struct} | others:
             lines.append(f"static_assert(offsetof({name}, {path}) == {number} && sizeof({name}{{}}.{path}) == {size});")
+    # The special streams are numbers cast to a pointer, which is no constant.
+    lines.append("#define CUstream size_t")
     for file, names in CONSTANTS.items():
         for ours, theirs in names.items():
             value = re.search(rf"const {ours}: \w+ = (\d+);", SOURCE[file])[1]
-            lines.append(f"int check{len(lines)}() {{ return 1 / ({theirs} == {value}); }}")
+            lines.append(f"static_assert({theirs} == {value});")
     assert len(lines) > 200 and compiles(tmp_path, major, lines)

@@ -15,7 +15,9 @@ HELD = ["cuLaunchKernel", "cuLaunchKernel_ptsz", "cuMemcpyHtoDAsync_v2", "cuStre
 
 
 # CUDA 11's wheel has no static runtime.
-RUNTIMES = [(11, 13, "shared")] + [(*pair, way) for pair in [(12, 12), (12, 13), (13, 13)] for way in ("shared", "static")]
+RUNTIMES = [(11, 13, "shared")] + [
+    (*pair, way) for pair in [(12, 12), (12, 13), (13, 13)] for way in ("shared", "static")
+]
 
 
 @pytest.mark.parametrize(("runtime", "driver", "linkage"), RUNTIMES)
@@ -67,7 +69,7 @@ print([case for case in json.loads(open(sys.argv[2]).read()) if not same(*case)]
 
 
 def test_choosing_a_hook_by_version_agrees_with_the_real_driver(tmp_path):
-    """Where another interposer hides the pointer, the hook is the newest that is no newer than the version asked for."""
+    """Where another interposer hides the pointer, the hook is the newest that the version asked for has."""
     table, cases = sources.hooked(), []
     versions = {function.since for function in table} | {11080, 12090, 13020}
     for base in {function.base for function in table}:

@@ -95,13 +95,19 @@ def test_a_capture_is_never_disturbed_and_a_graph_is_timed(workload, tmp_path, l
     assert_report_equals_log(report, calls)
     assert kernels(report)["gemm"]["timed"] == (2 if mode == "cupti" else 0)
     (launch,) = (e for e in timeline(tmp_path) if e.get("name") == "cuGraphLaunch")
-    owned = [e for e in timeline(tmp_path) if e.get("cat") == "kernel" and e["args"]["correlation"] == launch["args"]["correlation"]]
+    owned = [
+        e
+        for e in timeline(tmp_path)
+        if e.get("cat") == "kernel" and e["args"]["correlation"] == launch["args"]["correlation"]
+    ]
     assert sum(event["dur"] for event in owned) == pytest.approx(600, rel=0.01)
     assert sum(call["class"] == "wait" for call in calls) == 1, "the tracer never synchronizes"
 
 
 @pytest.mark.parametrize("mode", ["off", "cupti", "events"])
-@pytest.mark.parametrize("scenario", ["captured", "built_and_updated", "memory_nodes", "capture_rules", "capture_modes"])
+@pytest.mark.parametrize(
+    "scenario", ["captured", "built_and_updated", "memory_nodes", "capture_rules", "capture_modes"]
+)
 def test_graphs_own_their_work_and_captured_work_is_not_counted(workload, tmp_path, log, scenario, mode):
     run([workload("graphs"), scenario], simulated(log) | preloaded(tmp_path, mode))
     assert_report_equals_log(process(tmp_path), read_log(log))
@@ -114,7 +120,9 @@ def test_each_call_counts_once_and_work_that_bypasses_the_hooks_appears(workload
     run([workload("mixed_work")], env)
     report = process(tmp_path)
     assert modes(report) == ["cupti"] and report["calls"]["launch"] == 2
-    assert {name: (k["count"], k["timed"]) for name, k in kernels(report).items()} == dict.fromkeys(["gemm", "scale", "idle"], (1, 1))
+    assert {name: (k["count"], k["timed"]) for name, k in kernels(report).items()} == dict.fromkeys(
+        ["gemm", "scale", "idle"], (1, 1)
+    )
     assert report["memcpy_bytes"] == {"h2d": 256, "d2h": 0, "d2d": 300}
 
 
@@ -153,4 +161,6 @@ def test_without_cupti_host_calls_are_recorded_and_the_report_says_why(workload,
 def test_off_adds_nothing_to_the_programs_streams(workload, tmp_path, log):
     run([workload("capture"), "calls_at_exit"], simulated(log) | preloaded(tmp_path, "off"))
     called = {call["function"] for call in support.read_log(log)}
-    assert "cuLaunchKernel" in called and not any(name.startswith(("cupti", "cuEvent", "cuStreamCreate")) for name in called)
+    assert "cuLaunchKernel" in called and not any(
+        name.startswith(("cupti", "cuEvent", "cuStreamCreate")) for name in called
+    )

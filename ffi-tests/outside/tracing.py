@@ -31,7 +31,9 @@ def gputap_run(
     folder: Path, command: Sequence[str | Path], env: Env | None = None, *flags: str, expect: int | None = 0
 ) -> subprocess.CompletedProcess[str]:
     """`gputap run --simulate` into `folder`/trace."""
-    return support.run([GPUTAP, "run", "--simulate", "-o", folder / "trace", *flags, "--", *command], env, expect=expect)
+    return support.run(
+        [GPUTAP, "run", "--simulate", "-o", folder / "trace", *flags, "--", *command], env, expect=expect
+    )
 
 
 def processes(folder: Path) -> list[Report]:
