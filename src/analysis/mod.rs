@@ -5,7 +5,9 @@
 
 #![forbid(unsafe_code)]
 
+mod finding;
 mod join;
+pub mod names;
 mod ranges;
 mod summary;
 mod survey;
@@ -13,9 +15,11 @@ mod tally;
 #[cfg(test)]
 mod tests;
 mod timeline;
+pub mod units;
 
 use std::io;
 
+pub use self::finding::{Finding, FindingKind, Span};
 pub use self::join::{Join, Timed};
 use self::ranges::{Enclosing, RangeSet};
 pub use self::summary::*;

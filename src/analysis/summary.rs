@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use super::{Finding, Span};
 use crate::event::{Device, Direction, Nanos, Process};
 
 #[derive(Clone, Debug)]
@@ -9,6 +10,10 @@ pub struct Summary {
     pub process: Process,
     /// The begin of the earliest event.
     pub first_seen: Option<Nanos>,
+    /// A few plain sentences, the most important first.
+    pub verdict: Vec<String>,
+    /// The most time at stake first.
+    pub findings: Vec<Finding>,
     pub calls: Classes<Spent>,
     /// The calls whose work went into a graph.
     pub captured_calls: u64,
@@ -17,6 +22,12 @@ pub struct Summary {
     pub kernels: Vec<KernelRow>,
     pub copies: Vec<CopyRow>,
     pub ranges: Vec<RangeRow>,
+    /// The longest first.
+    pub waits: Vec<WaitRow>,
+    /// In order of time.
+    pub steps: Vec<StepRow>,
+    /// The few longest idle gaps of each device, longest first.
+    pub gaps: Vec<GapRow>,
     pub devices: Vec<DeviceRow>,
     pub peak_pinned_bytes: Option<u64>,
     /// The process's own warnings, and what the analysis could not tell.
@@ -74,6 +85,48 @@ pub struct KernelRow {
     pub name: String,
     #[serde(flatten)]
     pub ran: Ran,
+    #[serde(flatten)]
+    pub spread: Spread,
+}
+
+/// The durations that half and 99% of the instances do not exceed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Spread {
+    pub median_ns: Option<u64>,
+    pub p99_ns: Option<u64>,
+}
+
+/// The waits that went through one function.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct WaitRow {
+    pub name: String,
+    pub count: u64,
+    pub total_ns: u64,
+    #[serde(flatten)]
+    pub spread: Spread,
+}
+
+/// One iteration of the main loop, with the work that any thread asked for during it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct StepRow {
+    pub name: String,
+    pub host: Span,
+    /// The sum over its work.
+    pub device_ns: Option<u64>,
+    /// The sum over the gaps that its work ended.
+    pub idle_ns: Option<u64>,
+    /// When the step and all its work had ended.
+    pub done: Nanos,
+}
+
+/// A stretch in which a device did nothing.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct GapRow {
+    pub device: Device,
+    pub span: Span,
+    pub host_late_ns: Option<u64>,
+    /// What the thread that ended the gap was inside for most of it, outermost first.
+    pub host: Vec<String>,
 }
 
 /// Peer copies count as device to device.

@@ -196,6 +196,11 @@ impl Tally {
         ranges.sort_by(|one, other| (weight(one), &one.name).cmp(&(weight(other), &other.name)));
         Summary {
             first_seen: self.first_seen,
+            verdict: Vec::new(),
+            findings: Vec::new(),
+            waits: Vec::new(),
+            steps: Vec::new(),
+            gaps: Vec::new(),
             calls: self.calls,
             captured_calls: self.captured_calls,
             failures,
@@ -219,7 +224,8 @@ fn kernel_rows(kernels: FxHashMap<NameId, Ran>, names: &Names) -> Vec<KernelRow>
         add(&mut sum.timed, ran.timed);
         ran.total_ns.into_iter().for_each(|ns| add_ns(&mut sum.total_ns, ns));
     }
-    let mut rows: Vec<_> = by_name.into_iter().map(|(name, ran)| KernelRow { name, ran }).collect();
+    let mut rows: Vec<_> =
+        by_name.into_iter().map(|(name, ran)| KernelRow { name, ran, spread: Spread::default() }).collect();
     rows.sort_by_key(|row| Reverse((row.ran.total_ns, row.ran.count)));
     rows
 }

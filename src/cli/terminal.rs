@@ -5,20 +5,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
 use super::Result;
-
-/// The text with every character escaped that could move the cursor, hide text or reorder it.
-pub fn inert(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for letter in text.chars() {
-        if acts(letter) { shown.extend(letter.escape_default()) } else { shown.push(letter) }
-    }
-    shown
-}
-
-pub fn acts(letter: char) -> bool {
-    letter.is_control()
-        || matches!(letter, '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}')
-}
+pub use crate::analysis::names::{acts, inert};
 
 /// Prints one line on stderr, in one write, so that it does not mix with a program's own output.
 pub fn say(message: impl Display) {

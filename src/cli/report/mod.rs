@@ -1,10 +1,8 @@
 //! `gputap report`: summarizes each process of a trace, for people or as JSON.
 
 mod json;
-mod names;
-mod table;
+pub(super) mod table;
 mod text;
-mod units;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};

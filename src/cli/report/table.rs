@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::units::UNKNOWN;
+use crate::analysis::units::UNKNOWN;
 
 /// A column with no known figure is left out.
 pub fn write<const N: usize>(

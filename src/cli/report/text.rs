@@ -4,9 +4,9 @@ use std::io::{self, Write};
 
 use cudarc::driver::sys::CUresult;
 
-use super::units::{UNKNOWN, bytes, count, counted, rate, share, time, time_if_known};
-use super::{Entry, Report, direction, ending, names, table};
-use crate::analysis::{CopyRow, DeviceRow, KernelRow, RangeRow, Summary, Usage};
+use super::{Entry, Report, direction, ending, table};
+use crate::analysis::units::{UNKNOWN, bytes, count, counted, rate, share, time, time_if_known};
+use crate::analysis::{CopyRow, DeviceRow, KernelRow, RangeRow, Summary, Usage, names};
 use crate::cli::terminal::inert;
 use crate::event::{Ending, Op, Process, demangle};
 
@@ -175,7 +175,7 @@ fn device_time(out: &mut dyn Write, usage: Usage) -> io::Result<()> {
 
 fn kernels(out: &mut dyn Write, kernels: &[KernelRow]) -> io::Result<()> {
     let all_ns = kernels.iter().filter_map(|row| row.ran.total_ns).fold(0, u64::saturating_add);
-    let rows = kernels.iter().take(MAX_ROWS).map(|KernelRow { name, ran }| {
+    let rows = kernels.iter().take(MAX_ROWS).map(|KernelRow { name, ran, .. }| {
         let part = ran.total_ns.map_or(UNKNOWN.into(), |ns| share(ns, all_ns));
         let mean = ran.total_ns.map(|ns| ns / ran.timed.max(1));
         ([time_if_known(ran.total_ns), part, count(ran.count), time_if_known(mean)], names::kernel(name))

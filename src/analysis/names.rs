@@ -1,8 +1,20 @@
 //! Shortens names to fit a line, keeping the parts that tell one kernel from another.
 
-use crate::cli::terminal::inert;
-
 const WIDTH: usize = 72;
+
+/// The text with every character escaped that could move the cursor, hide text or reorder it.
+pub fn inert(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for letter in text.chars() {
+        if acts(letter) { shown.extend(letter.escape_default()) } else { shown.push(letter) }
+    }
+    shown
+}
+
+pub fn acts(letter: char) -> bool {
+    letter.is_control()
+        || matches!(letter, '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}')
+}
 
 /// The text, safe to print, and cut in the middle if it is too long.
 pub fn fitted(text: &str, width: usize) -> String {
