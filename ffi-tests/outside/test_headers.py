@@ -152,7 +152,7 @@ LAYOUTS = {
 }
 # Our own constants, by file.
 CONSTANTS = {
-    "driver/mod.rs": {"SUCCESS": "CUDA_SUCCESS"},
+    "driver/mod.rs": {"SUCCESS": "CUDA_SUCCESS", "OUT_OF_MEMORY": "CUDA_ERROR_OUT_OF_MEMORY"},
     "driver/api.rs": {"NOT_FOUND": "CUDA_ERROR_NOT_FOUND"},
     "driver/streams.rs": {"LEGACY": "CU_STREAM_LEGACY"},
     "driver/lookup.rs": {"PER_THREAD_DEFAULT_STREAM": "CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM"},

@@ -81,7 +81,17 @@ fn what_the_trace_does_not_tell_is_unknown() {
 fn pinned_memory_stays_out_of_a_devices_peak() {
     let memory = |device: Option<u16>, kind, allocated, reserved| {
         let (device, stream, address) = (device.map(Device), Stream(0), Address(0));
-        let what = What::Memory(MemoryChange { device, stream, kind, address, bytes: 1, allocated, reserved });
+        let what = What::Memory(MemoryChange {
+            device,
+            stream,
+            kind,
+            address,
+            bytes: 1,
+            allocated,
+            reserved,
+            stack: StackId::NONE,
+            refused: 0,
+        });
         Event { thread: Thread(1), begin: Nanos(1), end: Nanos(1), what }
     };
     let events = [

@@ -79,15 +79,22 @@ fn change<T>(work: impl FnOnce(&mut Ledger) -> T) -> T {
 }
 
 pub fn allocate(allocation: Allocation) -> Ticket {
+    let stack = recorder::stacks::here();
     change(|ledger| {
         ledger.last_serial += 1;
         // The address is handed out again, so its last owner's free has happened and is still on its way here.
         if let Some((_, earlier)) = ledger.live.insert(allocation.key, (ledger.last_serial, allocation)) {
-            ledger.post(earlier, -1);
+            ledger.post(earlier, Movement::Freed);
         }
-        ledger.post(allocation, 1);
+        ledger.post(allocation, Movement::Allocated(stack));
         Ticket(allocation.key, ledger.last_serial)
     })
+}
+
+/// Records that there was no memory left for an allocation.
+pub fn refuse(allocation: Allocation) {
+    let stack = recorder::stacks::here();
+    change(|ledger| ledger.post(allocation, Movement::Refused(stack)));
 }
 
 /// Ask before the driver frees it.
@@ -100,14 +107,14 @@ pub fn free(Ticket(key, serial): Ticket, stream: Option<Stream>) {
     change(|ledger| {
         if let Some(&(_, allocation)) = ledger.live.get(&key).filter(|live| live.0 == serial) {
             ledger.live.remove(&key);
-            ledger.post(Allocation { stream: stream.unwrap_or(allocation.stream), ..allocation }, -1);
+            ledger.post(Allocation { stream: stream.unwrap_or(allocation.stream), ..allocation }, Movement::Freed);
         }
     });
 }
 
 /// Records a free of memory that was allocated before we looked. Its size is 0 and it changes no total.
 pub fn free_unknown(allocation: Allocation) {
-    change(|ledger| ledger.post(Allocation { bytes: 0, ..allocation }, -1));
+    change(|ledger| ledger.post(Allocation { bytes: 0, ..allocation }, Movement::Freed));
 }
 
 /// The allocations that die with a context.
@@ -142,9 +149,20 @@ pub fn in_forked_child() {
     ledger.queues.values_mut().for_each(|queue| while queue.pop().is_some() {});
 }
 
+enum Movement {
+    Allocated(StackId),
+    Refused(StackId),
+    Freed,
+}
+
 impl Ledger {
-    fn post(&mut self, Allocation { key, device, stream, kind, bytes, .. }: Allocation, sign: i64) {
-        let bytes = sign * bytes.min(i64::MAX as u64) as i64;
+    fn post(&mut self, Allocation { key, device, stream, kind, bytes, .. }: Allocation, movement: Movement) {
+        let size = bytes.min(i64::MAX as u64) as i64;
+        let (bytes, stack, refused) = match movement {
+            Movement::Allocated(stack) => (size, stack, 0),
+            Movement::Refused(stack) => (0, stack, bytes.max(1)),
+            Movement::Freed => (-size, StackId::NONE, 0),
+        };
         let totals = self.totals.entry(device).or_default();
         let total = match kind {
             MemoryKind::Segment => &mut totals.segments,
@@ -158,13 +176,26 @@ impl Ledger {
         let allocated = totals.blocks.unwrap_or(reserved);
 
         let (Key::Pointer(address) | Key::Array(address) | Key::Physical(address) | Key::Reported(.., address)) = key;
-        let change = MemoryChange { device, stream, kind, address: Address(address), bytes, allocated, reserved };
+        let change = MemoryChange {
+            device,
+            stream,
+            kind,
+            address: Address(address),
+            bytes,
+            allocated,
+            reserved,
+            stack,
+            refused,
+        };
         let (demand, now) = (demand::now(), clock::now());
         let event = super::event(now, now, What::Memory(change));
-        self.queues.values_mut().for_each(|queue| queue.offer(now, change));
         if demand.of(Sink::Recorder) {
             recorder::record(Record::of(&event));
         }
+        if refused > 0 {
+            return;
+        }
+        self.queues.values_mut().for_each(|queue| queue.offer(now, change));
         if demand.of(Sink::Listeners) {
             self.untold.push(event);
         }

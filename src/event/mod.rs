@@ -177,6 +177,10 @@ pub struct MemoryChange {
     pub allocated: u64,
     /// What the process holds from the driver.
     pub reserved: u64,
+    /// Where it was allocated. A free has none.
+    pub stack: StackId,
+    /// What was asked for when the memory had run out. Nothing changed then, so `bytes` is 0. Listeners are not told.
+    pub refused: u64,
 }
 
 coded! {

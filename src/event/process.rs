@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::{Call, Device, GraphId, NameId, Names, Nanos, Stream, Thread, Transfer};
+use super::{Call, Device, GraphId, NameId, Names, Nanos, StackId, Stream, Thread, Transfer};
 
 /// It fills in as a trace is read. Whatever an event refers to is there before the event is.
 #[derive(Clone, Debug, Default)]
@@ -10,6 +10,9 @@ pub struct Process {
     pub identity: Identity,
     pub names: Names,
     pub graphs: HashMap<GraphId, Graph>,
+    /// Innermost frame first.
+    pub stacks: HashMap<StackId, Vec<Frame>>,
+    pub binaries: HashMap<u32, Binary>,
     pub devices: BTreeMap<Device, DeviceInfo>,
     pub thread_names: BTreeMap<Thread, String>,
     pub stream_names: BTreeMap<Stream, String>,
@@ -56,6 +59,29 @@ pub struct Identity {
     /// Add it to a [`Nanos`] to get nanoseconds since 1970.
     #[prost(sint64, tag = "10")]
     pub wall_offset_ns: i64,
+}
+
+/// A place in the program's code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Frame {
+    /// A key of [`Process::binaries`], or 0 for code that was made at run time.
+    pub binary: u32,
+    /// The address as the binary's own tables have it.
+    pub address: u64,
+}
+
+/// A program or a library, and how to tell that a file is still it. The tags are part of the format.
+#[derive(Clone, PartialEq, Eq, Hash, prost::Message)]
+pub struct Binary {
+    #[prost(bytes = "vec", tag = "1")]
+    pub path: Vec<u8>,
+    #[prost(bytes = "vec", tag = "2")]
+    pub build_id: Vec<u8>,
+    /// These two are set only if it has no build id.
+    #[prost(uint64, tag = "3")]
+    pub size: u64,
+    #[prost(int64, tag = "4")]
+    pub modified_ns: i64,
 }
 
 /// The work that one launch of a graph runs.

@@ -70,3 +70,11 @@ impl NameId {
 /// Identifies what a graph held when it was launched. Graphs with the same contents share an id, and 0 is unknown.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct GraphId(pub u32);
+
+/// Identifies a call stack in its process.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct StackId(pub u32);
+
+impl StackId {
+    pub const NONE: StackId = StackId(0);
+}

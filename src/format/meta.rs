@@ -2,7 +2,7 @@
 
 use prost::{Message, Oneof};
 
-use crate::event::Identity;
+use crate::event::{Binary, Identity};
 
 /// The first block.
 #[derive(Clone, PartialEq, Message)]
@@ -37,7 +37,7 @@ impl Definitions {
 /// Something that events refer to. It is written before them, and is never dropped.
 #[derive(Clone, PartialEq, Message)]
 pub struct Definition {
-    #[prost(oneof = "Defined", tags = "1, 2, 3, 4, 5, 6")]
+    #[prost(oneof = "Defined", tags = "1, 2, 3, 4, 5, 6, 7, 8")]
     pub defined: Option<Defined>,
 }
 
@@ -56,6 +56,27 @@ pub enum Defined {
     Note(String),
     #[prost(message, tag = "6")]
     Timing(Timing),
+    #[prost(message, tag = "7")]
+    Stack(Stack),
+    #[prost(message, tag = "8")]
+    Binary(NumberedBinary),
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Stack {
+    #[prost(uint32, tag = "1")]
+    pub id: u32,
+    /// Two numbers for each [`Frame`](crate::event::Frame): its binary and its address.
+    #[prost(uint64, repeated, tag = "2")]
+    pub frames: Vec<u64>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct NumberedBinary {
+    #[prost(uint32, tag = "1")]
+    pub id: u32,
+    #[prost(message, required, tag = "2")]
+    pub binary: Binary,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -1,15 +1,14 @@
 //! An event as a few 64-bit words, which is how the ring holds it.
 //!
 //! ```text
-//! word    call                 device work    memory       range                        label
-//!  0      head: length in words (10 bits), kind (6), flags (8), device (16), thread (24), from the lowest bit up
-//!  1, 2   begin, end
-//!  3      api | status << 32   0              kind         edge | kind << 8 | n << 32   subject's kind | n << 32
-//!  4      correlation          correlation    address      id                           subject
-//!  5      stream               stream         stream       domain | name << 32          0
-//!  6...   the operation        the work       bytes,       n bytes of text, the name    n bytes of text
-//!                                             allocated,   when word 5 has none
-//!                                             reserved
+//! word   call                device work   memory               range                        label
+//!  0     head: length in words (10 bits), kind (6), flags (8), device (16), thread (24), from the lowest bit up
+//!  1, 2  begin, end
+//!  3     api | status << 32  0             kind | stack << 32   edge | kind << 8 | n << 32   subject's kind | n << 32
+//!  4     correlation         correlation   address              id                           subject
+//!  5     stream              stream        stream               domain | name << 32          0
+//!  6...  the operation       the work      bytes, allocated,    n bytes of text, the name    n bytes of text
+//!                                          reserved, refused    when word 5 has none
 //! ```
 //!
 //! A later version may add kinds, which readers skip, and words at the end, which older records lack and so read as 0.
@@ -129,13 +128,12 @@ impl<'a> Record<'a> {
                     Work::Graph(graph) => start(DEVICE_GRAPH).and([graph.0.into()]),
                 }
             }
-            What::Memory(change) => {
-                start(MEMORY, change.device, [change.kind as u64, change.address.0, change.stream.0]).and([
-                    change.bytes as u64,
-                    change.allocated,
-                    change.reserved,
-                ])
-            }
+            What::Memory(change) => start(
+                MEMORY,
+                change.device,
+                [pair(change.kind as u32, change.stack.0), change.address.0, change.stream.0],
+            )
+            .and([change.bytes as u64, change.allocated, change.reserved, change.refused]),
             What::Range(range) => {
                 let codes = range.edge as u64 | (range.kind as u64) << 8;
                 start(RANGE, None, [codes, range.id, pair(range.domain.0, range.name.0)])
@@ -238,7 +236,7 @@ pub fn decode(words: &[u64], names: &mut impl Naming) -> Decoded {
         block: [high(8), low(9), high(9)],
     };
     let transfer = || transfer_from([word(6), word(7)]);
-    let memory_kind = |index| MemoryKind::from_code(word(index)).unwrap_or_default();
+    let memory_kind = |index| MemoryKind::from_code(word(index) & 0xff).unwrap_or_default();
     let done = |work| What::Device(DeviceWork { device: device.unwrap_or_default(), stream, correlation, work });
 
     let what = match kind(head) as u64 {
@@ -267,7 +265,8 @@ pub fn decode(words: &[u64], names: &mut impl Naming) -> Decoded {
         DEVICE_GRAPH => done(Work::Graph(GraphId(low(6)))),
         MEMORY => {
             let (address, bytes, allocated, reserved) = (Address(word(4)), word(6) as i64, word(7), word(8));
-            What::Memory(MemoryChange { device, stream, kind: memory_kind(3), address, bytes, allocated, reserved })
+            let (kind, stack, refused) = (memory_kind(3), StackId(high(3)), word(9));
+            What::Memory(MemoryChange { device, stream, kind, address, bytes, allocated, reserved, stack, refused })
         }
         RANGE => {
             let Some(edge) = Edge::from_code(word(3) & 0xff) else { return Decoded::Unknown };

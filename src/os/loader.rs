@@ -19,6 +19,7 @@ const DT_STRTAB: i64 = 5;
 const DT_SYMTAB: i64 = 6;
 const DT_SONAME: i64 = 14;
 const DT_GNU_HASH: i64 = 0x6fff_fef5;
+const NT_GNU_BUILD_ID: usize = 3;
 const STT_FUNC: u8 = 2;
 
 /// A loaded program or library. It is lent only while the loader's lock keeps it loaded.
@@ -39,6 +40,11 @@ pub fn find<T>(mut ask: impl FnMut(&Object) -> Option<T>) -> Option<T> {
     // SAFETY: `visit` reads its last argument as what we pass here.
     unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut visitor).cast()) };
     answer
+}
+
+/// How many objects have been unloaded so far.
+pub fn unloads() -> u64 {
+    find(|object| Some(object.0.dlpi_subs)).unwrap_or(0)
 }
 
 /// How many objects are loaded.
@@ -66,6 +72,36 @@ impl Object<'_> {
     /// Where it is loaded.
     pub fn base(&self) -> usize {
         self.0.dlpi_addr as usize
+    }
+
+    /// From its first address to its last.
+    pub fn extent(&self) -> std::ops::Range<usize> {
+        let end = self.segments(libc::PT_LOAD).map(|segment| segment.p_vaddr + segment.p_memsz).max().unwrap_or(0);
+        let start = self.segments(libc::PT_LOAD).next().map_or(0, |segment| segment.p_vaddr);
+        self.base() + start as usize..self.base() + end as usize
+    }
+
+    /// The linker's hash of it, or nothing.
+    pub fn build_id(&self) -> &[u8] {
+        let in_notes = |segment: &libc::Elf64_Phdr| {
+            let start = self.base() + segment.p_vaddr as usize;
+            // SAFETY: the segment lies in one that is loaded.
+            let mut notes = self
+                .contains(start)
+                .then(|| unsafe { std::slice::from_raw_parts(start as *const u8, segment.p_memsz as usize) })?;
+            loop {
+                // A note is the lengths of its owner's name and of its value, its type, and then those two, padded.
+                let [name, value, kind] =
+                    [0, 4, 8].map(|at| notes.get(at..)?.first_chunk().map(|&word| u32::from_ne_bytes(word) as usize));
+                let padded = |length: usize| length.next_multiple_of(segment.p_align.max(4) as usize);
+                let value_at = padded(12 + name?);
+                if kind? == NT_GNU_BUILD_ID && notes.get(12..12 + name?)? == b"GNU\0" {
+                    return notes.get(value_at..value_at + value?);
+                }
+                notes = notes.get(padded(value_at + value?)..)?;
+            }
+        };
+        self.segments(libc::PT_NOTE).find_map(in_notes).unwrap_or_default()
     }
 
     pub fn contains(&self, address: usize) -> bool {

@@ -7,6 +7,7 @@ pub mod fork;
 pub mod loader;
 pub mod mapping;
 pub mod process;
+pub mod stack;
 pub mod thread;
 
 use std::fmt::Display;

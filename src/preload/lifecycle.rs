@@ -66,6 +66,7 @@ fn start() -> u8 {
     }
     fork::on_fork(before_fork, after_fork, in_forked_child);
     let variables = variables::get();
+    variables.stack_depth.into_iter().for_each(recorder::stacks::set_depth);
     cuda::configure(variables.cuda.clone());
     if loader::find(|object| (object.soname() == Some(SHIM_SONAME)).then_some(())).is_some() {
         OBJECTS_AT_START.store(loader::count(), Ordering::Relaxed);

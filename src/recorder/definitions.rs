@@ -7,7 +7,7 @@ use std::sync::MutexGuard;
 use once_cell::unsync::Lazy;
 use prost::Message;
 
-use crate::event::{Graph, GraphId, NameId, Names};
+use crate::event::{Binary, Graph, GraphId, NameId, Names, StackId};
 use crate::format::meta::{self, Defined, Definition, Definitions};
 use crate::format::record::transfer_words;
 use crate::os::fork::ForkMutex;
@@ -15,11 +15,16 @@ use crate::os::fork::ForkMutex;
 /// Longer names are cut. The longest real ones, CUTLASS's, are a few kilobytes.
 pub const MAX_NAME_BYTES: usize = 64 << 10;
 
+/// A recursive program has no end of stacks. This many take some 20 MB at the default depth.
+const MAX_STACKS: usize = 1 << 14;
+
 #[derive(Default)]
 pub struct Table {
     names: Names,
     graphs: Vec<Graph>,
     graph_ids: HashMap<Graph, GraphId>,
+    stacks: HashMap<Vec<u64>, StackId>,
+    binaries: HashMap<Binary, u32>,
     others: HashSet<Vec<u8>>,
     log: Vec<u8>,
 }
@@ -79,7 +84,31 @@ pub fn graph(graph: &Graph) -> GraphId {
     })
 }
 
-/// Adds anything that is no name and no graph, unless it is there already. Returns whether it was new.
+/// Past [`MAX_STACKS`], a new stack gets no id.
+pub(super) fn stack(frames: Vec<u64>) -> StackId {
+    let mut table = table();
+    table.stacks.get(&frames).copied().unwrap_or_else(|| {
+        if table.stacks.len() == MAX_STACKS {
+            return StackId::NONE;
+        }
+        let id = StackId(table.stacks.len() as u32 + 1);
+        table.stacks.insert(frames.clone(), id);
+        table.append(&encode(Defined::Stack(meta::Stack { id: id.0, frames })));
+        id
+    })
+}
+
+pub(super) fn binary(binary: Binary) -> u32 {
+    let mut table = table();
+    table.binaries.get(&binary).copied().unwrap_or_else(|| {
+        let id = table.binaries.len() as u32 + 1;
+        table.binaries.insert(binary.clone(), id);
+        table.append(&encode(Defined::Binary(meta::NumberedBinary { id, binary })));
+        id
+    })
+}
+
+/// Adds anything that has no id, unless it is there already. Returns whether it was new.
 pub fn define(defined: Defined) -> bool {
     let (encoded, mut table) = (encode(defined), table());
     let new = table.others.insert(encoded.clone());

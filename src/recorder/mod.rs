@@ -5,6 +5,7 @@ mod local;
 mod output;
 mod recording;
 mod shared_memory;
+pub mod stacks;
 #[cfg(all(test, feature = "cli"))]
 mod tests;
 mod writer;

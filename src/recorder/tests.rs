@@ -54,6 +54,8 @@ fn random_event(rng: &mut Rng, thread: u32) -> Event {
                 bytes: rng.i64(..),
                 allocated,
                 reserved,
+                stack: StackId(rng.u32(..)),
+                refused: number(rng),
             })
         }
         _ => {

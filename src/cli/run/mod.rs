@@ -43,6 +43,9 @@ pub struct Arguments {
     /// The folder for events that are not yet in the trace [default: /dev/shm]
     #[arg(long, value_name = "DIR", env = "GPUTAP_RING_DIR", value_parser = any_path())]
     pub ring_dir: Option<PathBuf>,
+    /// How many frames of its stack each allocation keeps; 0 for none [default: 64]
+    #[arg(long, value_name = "N", env = "GPUTAP_STACK_DEPTH", value_parser = clap::value_parser!(u16).range(..=1024))]
+    pub stack_depth: Option<u16>,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     pub command: Vec<OsString>,
@@ -136,6 +139,9 @@ impl Environment {
         }
         if let Some(folder) = arguments.ring_dir.as_deref().filter(given) {
             self.set("GPUTAP_RING_DIR", path::absolute(folder).unwrap_or(folder.into()));
+        }
+        if let Some(depth) = arguments.stack_depth {
+            self.set("GPUTAP_STACK_DEPTH", depth.to_string());
         }
         let plugins = arguments.plugins.iter().map(PathBuf::as_path).filter(given).map(find_plugin);
         let plugins = plugins.collect::<Result<Vec<_>>>()?;

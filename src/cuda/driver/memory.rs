@@ -1,7 +1,7 @@
 //! Allocations and frees.
 
 use super::call::{self, Entered, Place};
-use super::{Function, Handle, Pointer, SUCCESS, Status, contexts};
+use super::{Function, Handle, OUT_OF_MEMORY, Pointer, SUCCESS, Status, contexts};
 use crate::dispatch::ledger::{self, Allocation, Key};
 use crate::event::{MemoryKind, Op};
 use crate::listener::Details;
@@ -32,6 +32,9 @@ fn allocating(
         let made = (status == SUCCESS).then(result).map(|(address, bytes)| allocation(place, kind, address, bytes));
         made.inspect(|made| entered.correct(Op::Alloc { kind, bytes: made.bytes }));
         entered.exit(status, &details);
+        if status == OUT_OF_MEMORY {
+            ledger::refuse(allocation(place, kind, 0, asked));
+        }
         // In a capture it becomes a node, which allocates each time that the graph runs.
         made.filter(|made| !place.captured && (made.bytes > 0 || kind == MemoryKind::Array)).map(ledger::allocate);
     }

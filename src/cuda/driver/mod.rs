@@ -34,6 +34,7 @@ pub type Pointer = u64;
 pub type Status = i32;
 
 pub const SUCCESS: Status = 0;
+const OUT_OF_MEMORY: Status = 2;
 
 /// None of them is held while another is taken.
 pub static LOCKS: [&dyn HeldAcrossFork; 4] =

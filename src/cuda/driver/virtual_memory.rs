@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use cudarc::driver::sys::{CUmemAllocationProp, CUmemLocation, CUmemLocationType};
 
 use super::call::{self, Place};
-use super::{Function, Handle, Pointer, SUCCESS, Status, contexts, on_success};
+use super::{Function, Handle, OUT_OF_MEMORY, Pointer, SUCCESS, Status, contexts, on_success};
 use crate::dispatch::ledger::{self, Allocation, Key, Ticket};
 use crate::event::{Device, MemoryKind, Op, Stream};
 use crate::listener::Details;
@@ -39,10 +39,19 @@ pub unsafe fn create(
     let exit = call::simple(function, Place::of_device(device), Op::Alloc { kind, bytes }, Details::NONE);
     move |status| {
         exit(status);
-        if status == SUCCESS {
+        let allocation = |handle| Allocation {
+            key: Key::Physical(handle),
+            device,
+            stream: Stream::DEFAULT,
+            kind,
+            bytes,
+            context: 0,
+        };
+        if status == OUT_OF_MEMORY {
+            ledger::refuse(allocation(0));
+        } else if status == SUCCESS {
             // SAFETY: the driver has written the handle.
-            let key = Key::Physical(unsafe { made.read() });
-            let ticket = ledger::allocate(Allocation { key, device, stream: Stream::DEFAULT, kind, bytes, context: 0 });
+            let ticket = ledger::allocate(allocation(unsafe { made.read() }));
             PHYSICAL.lock().references.insert(ticket, 1);
         }
     }

@@ -133,6 +133,16 @@ impl Assembler {
                 self.process.driver_version = driver.version;
                 self.process.simulated |= driver.simulated;
             }
+            Defined::Stack(stack) => {
+                let frames = stack
+                    .frames
+                    .as_chunks()
+                    .0
+                    .iter()
+                    .map(|&[binary, address]| Frame { binary: binary as u32, address });
+                self.process.stacks.insert(StackId(stack.id), frames.collect());
+            }
+            Defined::Binary(numbered) => drop(self.process.binaries.insert(numbered.id, numbered.binary)),
             Defined::Note(note) => self.warn(note),
             Defined::Timing(meta::Timing { since, mode, reason }) => {
                 let modes = [TimingMode::Cupti, TimingMode::Events];

@@ -132,6 +132,8 @@ impl Converter {
             bytes: integer(entry.bytes).unwrap_or(0),
             allocated,
             reserved: integer(entry.reserved).unwrap_or(allocated),
+            stack: StackId::NONE,
+            refused: 0,
         };
         Some(Event { thread: self.thread(entry.tid), begin: at, end: at, what: What::Memory(change) })
     }
