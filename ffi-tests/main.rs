@@ -126,6 +126,7 @@ harnesses! {
     entry_point.c: Driver,
     listener_slots.c: Hooks,
     memory_recorder.c: Nothing,
+    profile_host.c: Driver,
     profiler_reentry.c: Nothing,
     profilers.c: Nothing,
     recording.c: Nothing,

@@ -5,3 +5,5 @@
 #[cfg(feature = "cli")]
 pub mod chrome;
 pub mod run_metadata;
+mod titles;
+pub mod xspace;

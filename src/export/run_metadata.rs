@@ -11,23 +11,21 @@ use std::collections::{BTreeMap, HashMap};
 
 use prost::Message;
 
+use super::titles::{self, Titles};
 use crate::event::*;
 
 /// Ranges must be whole. The result is empty if there is nothing to tell.
 pub fn encode(process: &Process, events: &[Event]) -> Vec<u8> {
-    let mut writer = Writer { process, devices: BTreeMap::new(), demangled: HashMap::new() };
-    let mut changes = Vec::new();
+    let mut writer = Writer { process, devices: BTreeMap::new(), titles: Titles::new(&process.names) };
     for event in events {
         match &event.what {
             What::Call(call) => writer.call(event, call),
             What::Device(work) => writer.device_work(event, work),
             What::Range(range) => writer.range(event, range),
-            What::Memory(change) => changes.push((event, change)),
+            What::Memory(_) => {}
         }
     }
-    // Threads deliver them in any order.
-    changes.sort_by_key(|(event, _)| event.begin);
-    writer.memory(&changes);
+    writer.memory(&titles::memory_changes(events));
     if let Some(first) = events.iter().map(|event| event.begin).min() {
         writer.notes(first);
     }
@@ -44,7 +42,7 @@ pub fn encode(process: &Process, events: &[Event]) -> Vec<u8> {
 struct Writer<'a> {
     process: &'a Process,
     devices: BTreeMap<String, Vec<NodeExecStats>>,
-    demangled: HashMap<NameId, String>,
+    titles: Titles<'a>,
 }
 
 const HOST: &str = "/host:CPU";
@@ -82,36 +80,32 @@ impl Writer<'_> {
 
     /// The name and the details of a piece of work.
     fn describe(&mut self, work: Work) -> (String, Vec<String>) {
-        let Process { names, graphs, .. } = self.process;
-        match work {
-            Work::Kernel(Kernel { name, grid, block, shared_bytes }) => {
-                let name = self.demangled.entry(name).or_insert_with(|| demangle(names.get(name)).into());
+        let details = match work {
+            // A runtime's report of device work has no shape.
+            Work::Kernel(Kernel { grid: [0, 0, 0], .. }) => Vec::new(),
+            Work::Kernel(Kernel { grid, block, shared_bytes, .. }) => {
                 let dims = |label, [x, y, z]: [u32; 3]| format!("{label}={x}x{y}x{z}");
-                let shape = [dims("grid", grid), dims("block", block), format!("shared_bytes={shared_bytes}")];
-                (name.clone(), if grid == [0; 3] { Vec::new() } else { shape.into() })
+                vec![dims("grid", grid), dims("block", block), format!("shared_bytes={shared_bytes}")]
             }
-            Work::Copy(transfer) => (copy_name(transfer.direction).into(), vec![format!("bytes={}", transfer.bytes)]),
-            Work::Fill { bytes } => ("Memset".into(), vec![format!("bytes={bytes}")]),
+            Work::Copy(Transfer { bytes, .. }) | Work::Fill { bytes } => vec![format!("bytes={bytes}")],
             Work::Graph(id) => {
-                let counts = graphs.get(&id).into_iter().flat_map(|Graph { kernels, copies, fills }| {
+                let counts = self.process.graphs.get(&id).into_iter().flat_map(|Graph { kernels, copies, fills }| {
                     [("kernels", kernels.len()), ("copies", copies.len()), ("fills", fills.len())]
                 });
-                ("Graph".into(), counts.map(|(label, count)| format!("{label}={count}")).collect())
+                counts.map(|(label, count)| format!("{label}={count}")).collect()
             }
-        }
+        };
+        (self.titles.of(work).into(), details)
     }
 
     fn call(&mut self, event: &Event, call: &Call) {
         let api = self.process.names.get(call.api);
-        let (name, mut details) = match call.op {
-            Op::Launch(kernel) => self.describe(Work::Kernel(kernel)),
-            Op::GraphLaunch(graph) => self.describe(Work::Graph(graph)),
-            Op::Copy(transfer) => self.describe(Work::Copy(transfer)),
-            Op::Fill { bytes } => self.describe(Work::Fill { bytes }),
-            Op::Wait(target) => (format!("WaitFor{target:?}"), Vec::new()),
-            Op::Alloc { bytes, .. } => ("Allocate".into(), vec![format!("bytes={bytes}")]),
-            Op::Free { .. } => ("Free".into(), Vec::new()),
-            Op::Other => (api.into(), Vec::new()),
+        let (name, mut details) = match (titles::work_of(call.op), call.op) {
+            (Some(work), _) => self.describe(work),
+            (_, Op::Wait(target)) => (format!("WaitFor{target:?}"), Vec::new()),
+            (_, Op::Alloc { bytes, .. }) => ("Allocate".into(), vec![format!("bytes={bytes}")]),
+            (_, Op::Free { .. }) => ("Free".into(), Vec::new()),
+            _ => (api.into(), Vec::new()),
         };
         details.extend(call.device.map(|device| format!("device={}", device.0)));
         details.extend([format!("stream={}", call.stream.0), format!("correlation_id={}", call.correlation.0)]);
@@ -160,10 +154,8 @@ impl Writer<'_> {
     /// An allocation, its free, or both.
     fn lifetime(&mut self, allocation_id: i64, changes: &[(&Event, &MemoryChange)]) {
         let ((event, first), (last_event, last)) = (changes[0], changes[changes.len() - 1]);
-        let (device, owner) = match first.device {
-            Some(Device(index)) => (format!("/device:GPU:{index}/memory"), format!("GPU_{index}")),
-            None => (format!("{HOST}/memory"), "host".into()),
-        };
+        let device = first.device.map_or(HOST.into(), |Device(index)| format!("/device:GPU:{index}")) + "/memory";
+        let owner = titles::owner(first.device);
         let allocator_name = match first.kind {
             MemoryKind::Segment => owner + "_segments",
             MemoryKind::Block => owner + "_blocks",
@@ -203,27 +195,10 @@ impl Writer<'_> {
     }
 
     fn notes(&mut self, first: Nanos) {
-        let Process { simulated, dropped, last_seen, .. } = *self.process;
-        let notes = [
-            simulated.then(|| "simulated: no time here is a real device's".to_owned()),
-            (dropped > 0).then(|| format!("{dropped} events dropped: raise max_events, or profile for less time")),
-        ];
-        for note in notes.into_iter().flatten() {
+        for note in titles::notes(self.process) {
             let label = host_label("note", &note, &[]);
-            self.add("/gputap", self.node(note, label, Thread(0), first, last_seen));
+            self.add("/gputap", self.node(note, label, Thread(0), first, self.process.last_seen));
         }
-    }
-}
-
-/// As TensorFlow's own GPU tracer names copies.
-fn copy_name(direction: Direction) -> &'static str {
-    match direction {
-        Direction::HostToDevice => "MemcpyH2D",
-        Direction::DeviceToHost => "MemcpyD2H",
-        Direction::DeviceToDevice => "MemcpyD2D",
-        Direction::Peer => "MemcpyP2P",
-        Direction::HostToHost => "MemcpyH2H",
-        Direction::Unknown => "MemcpyOther",
     }
 }
 

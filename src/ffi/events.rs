@@ -81,7 +81,7 @@ pub struct GputapLaunch {
     pub api: *const c_char,
     /// The kernel's name, which a listener gets demangled.
     pub kernel_name: *const c_char,
-    /// Threads in each block: CUDA's blockDim.
+    /// Threads in each block: CUDA's blockDim. They are 0 from the deprecated cuLaunch and cuLaunchGrid.
     pub thread_dims: [u32; 3],
     /// The number of blocks: CUDA's gridDim.
     pub block_dims: [u32; 3],

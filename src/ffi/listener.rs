@@ -51,7 +51,7 @@ pub type GputapWaitCallback = Option<unsafe extern "C-unwind" fn(user_data: *mut
 /// Starts to deliver events to a listener, and gives the handle that unregisters it. `handle` may be null.
 ///
 /// gputap copies the struct. If the call fails, `destroy` is not called and `user_data` stays the caller's.
-/// At most 64 listeners and running profilers exist at a time.
+/// At most 64 listeners and running sessions of profilers exist at a time.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gputapRegisterTraceListener(
     listener: *const GputapTraceListener,

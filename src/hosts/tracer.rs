@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use crate::cuda::{self, Attachment, driver};
 use crate::event::*;
-use crate::export::run_metadata;
+use crate::export::{run_metadata, xspace};
 use crate::listener::{self, Details, Listener, ListenerId, MAX_LISTENERS, Phase};
 use crate::os::{self, clock};
 use crate::profiler::{Cause, Context, Factory, Failure, Format, Profiler, factories};
@@ -68,7 +68,7 @@ impl Profiler for Tracer {
         let (process, events) = kept.into_trace(self.stopped);
         Ok(match format {
             Format::RunMetadata => run_metadata::encode(&process, &events),
-            Format::XSpace => Vec::new(),
+            Format::XSpace => xspace::encode(&process, &events),
         })
     }
 }

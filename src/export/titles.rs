@@ -1,0 +1,66 @@
+//! What TensorFlow's two formats call events, in the words of its own GPU tracer where it has any.
+
+use std::collections::HashMap;
+
+use crate::event::*;
+
+pub struct Titles<'a> {
+    names: &'a Names,
+    demangled: HashMap<NameId, String>,
+}
+
+impl<'a> Titles<'a> {
+    pub fn new(names: &'a Names) -> Self {
+        Self { names, demangled: HashMap::new() }
+    }
+
+    pub fn of(&mut self, work: Work) -> &str {
+        match work {
+            Work::Kernel(Kernel { name, .. }) => {
+                self.demangled.entry(name).or_insert_with(|| demangle(self.names.get(name)).into())
+            }
+            Work::Copy(Transfer { direction, .. }) => match direction {
+                Direction::HostToDevice => "MemcpyH2D",
+                Direction::DeviceToHost => "MemcpyD2H",
+                Direction::DeviceToDevice => "MemcpyD2D",
+                Direction::Peer => "MemcpyP2P",
+                Direction::HostToHost => "MemcpyH2H",
+                Direction::Unknown => "MemcpyOther",
+            },
+            Work::Fill { .. } => "Memset",
+            Work::Graph(_) => "Graph",
+        }
+    }
+}
+
+/// What a call asks a device to run.
+pub fn work_of(op: Op) -> Option<Work> {
+    match op {
+        Op::Launch(kernel) => Some(Work::Kernel(kernel)),
+        Op::GraphLaunch(graph) => Some(Work::Graph(graph)),
+        Op::Copy(transfer) => Some(Work::Copy(transfer)),
+        Op::Fill { bytes } => Some(Work::Fill { bytes }),
+        Op::Wait(_) | Op::Alloc { .. } | Op::Free { .. } | Op::Other => None,
+    }
+}
+
+/// Whose totals a change of memory belongs to.
+pub fn owner(device: Option<Device>) -> String {
+    device.map_or("host".into(), |Device(index)| format!("GPU_{index}"))
+}
+
+/// What a reader of the profile has to know.
+pub fn notes(Process { simulated, dropped, .. }: &Process) -> Vec<String> {
+    let simulated = simulated.then(|| "simulated: no time here is a real device's".to_owned());
+    let dropped = (*dropped > 0).then(|| format!("{dropped} events dropped: raise max_events, or profile less"));
+    simulated.into_iter().chain(dropped).collect()
+}
+
+/// The changes of memory in the order of their totals. Threads deliver them in any order.
+pub fn memory_changes(events: &[Event]) -> Vec<(&Event, &MemoryChange)> {
+    let change =
+        |event| if let &Event { what: What::Memory(ref change), .. } = event { Some((event, change)) } else { None };
+    let mut changes: Vec<_> = events.iter().filter_map(change).collect();
+    changes.sort_by_key(|(event, _)| event.begin);
+    changes
+}
