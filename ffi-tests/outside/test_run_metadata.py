@@ -1,4 +1,4 @@
-"""TensorFlow's own classes parse our RunMetadata, merged with a C plugin's, and our XSpace; its Timeline draws the first."""
+"""TensorFlow's classes parse our XSpace and our RunMetadata, merged with a C plugin's, which its Timeline draws."""
 
 import json
 import re
@@ -53,16 +53,17 @@ def kernel_names(launches: list[Call]) -> list[str]:
 def test_the_host_has_each_launch_with_its_shape_and_each_copy_with_its_bytes(profile):
     nodes = profile.devices["/host:CPU"]
     launches = [call for call in profile.calls if call["class"] == "launch"]
-    labels = [node["timeline_label"] for node in nodes if "grid=" in node["timeline_label"]]
-    for label, name, launch in zip(labels, kernel_names(launches), launches, strict=True):
+    found_launches = [node for node in nodes if "grid=" in node["timeline_label"]]
+    assert [node["node_name"] for node in found_launches] == kernel_names(launches)
+    for label, launch in zip((node["timeline_label"] for node in found_launches), launches, strict=True):
         grid, block = ("x".join(map(str, launch[dims])) for dims in ("grid", "block"))
-        assert label.startswith(f"{name} = {launch['function']}(grid={grid}, ")
+        assert label.startswith(f"call = {launch['function']}(grid={grid}, ")
         assert f"block={block}," in label or launch["function"] in ("cuLaunch", "cuLaunchGrid", "cuLaunchGridAsync")
         assert f"stream={launch['stream']}," in label
 
     copied: Counter[str] = Counter()
     for node in nodes:
-        if found := re.match(r"Memcpy(\w+) = \w+\(bytes=(\d+)", node["timeline_label"]):
+        if found := re.match(r"Memcpy(\w+) .*bytes=(\d+)", f"{node['node_name']} {node['timeline_label']}"):
             copied[found[1].lower().replace("p2p", "d2d")] += int(found[2])
     assert copied == Counter(support.copied_bytes(profile.calls))
     assert all(int(node["all_start_nanos"]) in profile.wall_ns for node in nodes)
@@ -93,7 +94,10 @@ def test_the_timeline_draws_the_simulators_peaks_of_memory(profile):
     made = [call for call in profile.calls if call["class"] == "alloc" and call.get("memory_device") == 0]
     for node, call in zip(profile.devices["/device:GPU:0/memory"], made, strict=True):
         (memory,), address = node["memory"], call.get("handle", call["address"])
-        assert [int(record["alloc_bytes"]) for record in memory["allocation_records"]] == [call["bytes"], -call["bytes"]]
+        assert [int(record["alloc_bytes"]) for record in memory["allocation_records"]] == [
+            call["bytes"],
+            -call["bytes"],
+        ]
         assert int(memory["allocator_bytes_in_use"]) == call["totals"][0]
         assert int(node["output"][0]["tensor_description"]["allocation_description"]["ptr"]) == address
 

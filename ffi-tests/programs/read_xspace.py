@@ -3,8 +3,15 @@
 import json
 import sys
 from pathlib import Path
+from typing import Any
 
 from tensorflow.tsl.profiler.protobuf.xplane_pb2 import XSpace
+
+
+def value(plane: Any, stat: Any) -> Any:
+    kind = stat.WhichOneof("value")
+    return plane.stat_metadata[stat.ref_value].name if kind == "ref_value" else getattr(stat, kind)
+
 
 space = XSpace.FromString(Path(sys.argv[1]).read_bytes())
 size = space.ByteSize()
@@ -19,7 +26,7 @@ planes = {
             "start_ns": line.timestamp_ns + event.offset_ps // 1000,
             "duration_ns": event.duration_ps // 1000,
         }
-        | {plane.stat_metadata[stat.metadata_id].name: getattr(stat, stat.WhichOneof("value")) for stat in event.stats}
+        | {plane.stat_metadata[stat.metadata_id].name: value(plane, stat) for stat in event.stats}
         for line in plane.lines
         for event in line.events
     ]

@@ -14,9 +14,18 @@ use prost::Message;
 use super::titles::{self, Titles};
 use crate::event::*;
 
+/// Protobuf's parsers refuse a message of 2 GiB, which long kernel names can reach. Half is left for other profilers.
+const MAX_BYTES: usize = 1 << 30;
+
 /// Ranges must be whole. The result is empty if there is nothing to tell.
 pub fn encode(process: &Process, events: &[Event]) -> Vec<u8> {
-    let mut writer = Writer { process, devices: BTreeMap::new(), titles: Titles::new(&process.names) };
+    encode_within(process, events, MAX_BYTES)
+}
+
+fn encode_within(process: &Process, events: &[Event], room: usize) -> Vec<u8> {
+    let titles = Titles::new(&process.names);
+    let mut writer = Writer { process, devices: BTreeMap::new(), titles, room, dropped: process.dropped };
+    writer.memory(&titles::memory_changes(events));
     for event in events {
         match &event.what {
             What::Call(call) => writer.call(event, call),
@@ -25,7 +34,6 @@ pub fn encode(process: &Process, events: &[Event]) -> Vec<u8> {
             What::Memory(_) => {}
         }
     }
-    writer.memory(&titles::memory_changes(events));
     if let Some(first) = events.iter().map(|event| event.begin).min() {
         writer.notes(first);
     }
@@ -43,6 +51,9 @@ struct Writer<'a> {
     process: &'a Process,
     devices: BTreeMap<String, Vec<NodeExecStats>>,
     titles: Titles<'a>,
+    /// The bytes that are left.
+    room: usize,
+    dropped: u64,
 }
 
 const HOST: &str = "/host:CPU";
@@ -53,8 +64,13 @@ fn host_label(name: &str, title: &str, details: &[String]) -> String {
 }
 
 impl Writer<'_> {
-    fn add(&mut self, device: &str, node: NodeExecStats) {
-        self.devices.entry(device.into()).or_default().push(node);
+    /// Shows an event under each of these devices, or drops it.
+    fn add(&mut self, devices: &[&str], node: NodeExecStats) {
+        let Some(room) = self.room.checked_sub(devices.len() * node.encoded_len()) else { return self.dropped += 1 };
+        self.room = room;
+        for (device, node) in devices.iter().zip(std::iter::repeat_n(node, devices.len())) {
+            self.devices.entry((*device).into()).or_default().push(node);
+        }
     }
 
     fn wall_ns(&self, moment: Nanos) -> i64 {
@@ -110,14 +126,14 @@ impl Writer<'_> {
         details.extend(call.device.map(|device| format!("device={}", device.0)));
         details.extend([format!("stream={}", call.stream.0), format!("correlation_id={}", call.correlation.0)]);
         details.extend((call.status != 0).then(|| format!("status={}", call.status)));
-        let label = host_label(&name, api, &details);
-        self.add(HOST, self.node(name, label, event.thread, event.begin, event.end));
+        let label = host_label("call", api, &details);
+        self.add(&[HOST], self.node(name, label, event.thread, event.begin, event.end));
     }
 
     fn range(&mut self, event: &Event, range: &Range) {
         let name = self.process.names.get(range.name);
         let label = host_label(&format!("{:?}Range", range.kind), name, &[]);
-        self.add(HOST, self.node(name.into(), label, event.thread, event.begin, event.end));
+        self.add(&[HOST], self.node(name.into(), label, event.thread, event.begin, event.end));
     }
 
     fn device_work(&mut self, event: &Event, done: &DeviceWork) {
@@ -125,11 +141,11 @@ impl Writer<'_> {
         details.push(format!("correlation_id={}", done.correlation.0));
         // The Timeline reads `@@name:title#` here, and without it would cut a kernel's name at its first `::`.
         let title = name.replace("::", ".").replace([':', '#'], " ");
-        let label = format!("{} @@{title}:{title}#", details.join(", "));
+        let label = format!("{} @@work:{title}#", details.join(", "));
         let node = self.node(name, label, Thread(0), event.begin, event.end);
         let summary = if matches!(done.work, Work::Kernel(_) | Work::Graph(_)) { "stream:all" } else { "memcpy" };
-        self.add(&format!("/device:GPU:{}/{summary}", done.device.0), node.clone());
-        self.add(&format!("/device:GPU:{}/stream:{}", done.device.0, done.stream.0), node);
+        let device = format!("/device:GPU:{}", done.device.0);
+        self.add(&[&format!("{device}/{summary}"), &format!("{device}/stream:{}", done.stream.0)], node);
     }
 
     /// The Timeline draws memory only from outputs, each from its node's start to its end, so a node is a lifetime.
@@ -191,13 +207,14 @@ impl Writer<'_> {
                 AllocationDescription { requested_bytes, allocated_bytes, allocator_name, allocation_id, ptr };
             node.output.push(NodeOutput { tensor_description: TensorDescription { allocation_description } });
         }
-        self.add(&device, node);
+        self.add(&[&device], node);
     }
 
     fn notes(&mut self, first: Nanos) {
-        for note in titles::notes(self.process) {
+        self.room = usize::MAX;
+        for note in titles::notes(self.process.simulated, self.dropped) {
             let label = host_label("note", &note, &[]);
-            self.add("/gputap", self.node(note, label, Thread(0), first, self.process.last_seen));
+            self.add(&["/gputap"], self.node(note, label, Thread(0), first, self.process.last_seen));
         }
     }
 }
@@ -298,4 +315,20 @@ struct AllocationDescription {
     allocation_id: i64,
     #[prost(uint64, tag = "6")]
     ptr: u64,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_does_not_fit_is_counted_as_dropped() {
+        let mut process = Process { dropped: 10, ..Process::default() };
+        let range = Range { name: process.names.intern(&"x".repeat(500)), ..Range::default() };
+        let event = Event { thread: Thread(1), begin: Nanos(1), end: Nanos(2), what: What::Range(range) };
+        let decoded = RunMetadata::decode(&encode_within(&process, &[event; 5], 2500)[..]).unwrap();
+        let [notes, host] = &decoded.step_stats.unwrap().dev_stats[..] else { panic!("not two devices") };
+        assert_eq!(host.node_stats.len(), 2);
+        assert!(notes.node_stats[0].node_name.starts_with("13 events dropped"));
+    }
 }

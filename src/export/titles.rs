@@ -50,9 +50,10 @@ pub fn owner(device: Option<Device>) -> String {
 }
 
 /// What a reader of the profile has to know.
-pub fn notes(Process { simulated, dropped, .. }: &Process) -> Vec<String> {
+pub fn notes(simulated: bool, dropped: u64) -> Vec<String> {
     let simulated = simulated.then(|| "simulated: no time here is a real device's".to_owned());
-    let dropped = (*dropped > 0).then(|| format!("{dropped} events dropped: raise max_events, or profile less"));
+    let dropped =
+        (dropped > 0).then(|| format!("{dropped} events dropped: profile for less time, or raise max_events"));
     simulated.into_iter().chain(dropped).collect()
 }
 

@@ -35,7 +35,7 @@ pub fn encode(process: &Process, events: &[Event]) -> Vec<u8> {
     }
     add_memory(&mut host, events);
     // Hosts throw away their plugins' warnings, so these are events too.
-    let warnings = titles::notes(process);
+    let warnings = titles::notes(process.simulated, process.dropped);
     warnings.iter().for_each(|note| host.add(NOTES, note, (start, process.last_seen), Vec::new()));
 
     let timestamp_ns = (start.0 as i64).wrapping_add(process.identity.wall_offset_ns);
@@ -110,7 +110,11 @@ impl Plane {
 
     fn add(&mut self, line: u64, name: &str, (begin, end): (Nanos, Nanos), stats: Vec<Stat>) {
         let picos = |ns: u64| i64::try_from(ns).unwrap_or(i64::MAX).saturating_mul(1000);
-        let stat = |(name, value)| XStat { metadata_id: self.stat_names.id(name), value: Some(value) };
+        let stat = |(name, value)| {
+            // Kernels' long names and details come again and again.
+            let value = if let Value::Text(text) = value { Value::Named(self.stat_names.id(&text)) } else { value };
+            XStat { metadata_id: self.stat_names.id(name), value: Some(value) }
+        };
         self.lines.entry(line).or_default().push(XEvent {
             metadata_id: self.event_names.id(name),
             offset_ps: Some(picos(begin.since(self.start))),
@@ -207,7 +211,7 @@ struct XEvent {
 struct XStat {
     #[prost(int64, tag = "1")]
     metadata_id: i64,
-    #[prost(oneof = "Value", tags = "3, 4, 5")]
+    #[prost(oneof = "Value", tags = "3, 4, 5, 7")]
     value: Option<Value>,
 }
 
@@ -219,4 +223,7 @@ enum Value {
     Signed(i64),
     #[prost(string, tag = "5")]
     Text(String),
+    /// The text that is the name of this stat.
+    #[prost(int64, tag = "7")]
+    Named(i64),
 }
