@@ -12,7 +12,8 @@ namespace {
 class MemoryLog {
   public:
     MemoryLog() {
-        if (gputap::Status on = recorder_.SetEnabled(true); !on.ok()) std::fprintf(stderr, "%s\n", on.message().c_str());
+        gputap::Status on = recorder_.SetEnabled(true);
+        if (!on.ok()) std::fprintf(stderr, "%s\n", on.message().c_str());
     }
 
     // A program that runs for long would drain the queue as it goes, say after each step.

@@ -65,14 +65,14 @@ static GputapStatus collect_data(void *user_data, GputapDataFormat format, Gputa
     struct message node = {0}, device = {0}, step = {0};
     char label[64];
     snprintf(label, sizeof label, "faults = %ld page faults()", self->stop.faults - self->start.faults);
-    add_bytes(&node, 1, "faults", strlen("faults"));              // NodeExecStats.node_name
-    add_number(&node, 2, self->start.micros);                     // all_start_micros
-    add_number(&node, 5, self->stop.micros - self->start.micros); // all_end_rel_micros
-    add_bytes(&node, 8, label, strlen(label));                    // timeline_label
+    add_bytes(&node, 1, "faults", strlen("faults"));               // NodeExecStats.node_name
+    add_number(&node, 2, self->start.micros);                      // all_start_micros
+    add_number(&node, 5, self->stop.micros - self->start.micros);  // all_end_rel_micros
+    add_bytes(&node, 8, label, strlen(label));                     // timeline_label
     add_bytes(&device, 1, "/host:faults", strlen("/host:faults")); // DeviceStepStats.device
-    add_bytes(&device, 2, node.bytes, node.size);                 // node_stats
-    add_bytes(&step, 1, device.bytes, device.size);               // StepStats.dev_stats
-    add_bytes(&self->run_metadata, 1, step.bytes, step.size);     // RunMetadata.step_stats
+    add_bytes(&device, 2, node.bytes, node.size);                  // node_stats
+    add_bytes(&step, 1, device.bytes, device.size);                // StepStats.dev_stats
+    add_bytes(&self->run_metadata, 1, step.bytes, step.size);      // RunMetadata.step_stats
 
     // These bytes have to outlive the call.
     reply->data = self->run_metadata.bytes;

@@ -20,7 +20,7 @@ pub fn run_with(plugins: &[&Path], arguments: &[&str]) -> (Printed, Vec<Vec<u8>>
     prepare(&mut command, false).env_remove("LD_LIBRARY_PATH").args(["run", "--simulate", "-o"]).arg(folder.path());
     plugins.iter().for_each(|plugin| _ = command.arg("--plugin").arg(plugin));
     let printed = run(command.arg("--").arg(&*HOST).args(arguments));
-    assert_eq!(report(folder.path())["processes"][0]["calls"]["launch"], 1);
+    assert!(report(folder.path())["processes"][0]["calls"]["launch"].as_u64() > Some(0));
     (printed, profiles_in(folder.path()))
 }
 
@@ -78,4 +78,11 @@ fn a_plugin_finds_our_symbols_when_the_driver_has_injected_us() {
     assert_eq!(run(command.env("GPUTAP_PLUGINS", undefined).env("GPUTAP_OUTPUT", folder.path())).stderr, "");
     let profiles = profiles_in(folder.path());
     assert!(holds(&profiles[0], "page faults") && holds(&profiles[0], "gemm(float*, int)"));
+}
+
+#[test]
+fn threads_that_reach_for_cuda_at_once_are_all_in_the_one_profile() {
+    let (_, profiles) = run_with(&[&plugin("examples-c/profiler_plugin.c", "raced.so", &[])], &["threads"]);
+    assert_eq!(profiles.len(), 1);
+    assert_eq!(String::from_utf8_lossy(&profiles[0]).matches("cuMemAlloc").count(), 8);
 }

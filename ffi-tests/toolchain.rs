@@ -120,6 +120,7 @@ pub fn has_address_sanitizer() -> bool {
 
 /// Says so past the test runner's capture, and returns false.
 pub fn skipped(program: &str, tool: &str) -> bool {
-    writeln!(std::io::stderr(), "skipped: {program} under {tool}, which is missing or does not work here").unwrap();
+    let line = format!("skipped: {program} under {tool}, which is missing or does not work here\n");
+    std::io::stderr().write_all(line.as_bytes()).unwrap();
     false
 }

@@ -74,7 +74,7 @@ typedef struct GputapLaunch {
     const char *api;
     // The kernel's name, which a listener gets demangled.
     const char *kernel_name;
-    // Threads in each block: CUDA's blockDim.
+    // Threads in each block: CUDA's blockDim. They are 0 from the deprecated cuLaunch and cuLaunchGrid.
     uint32_t thread_dims[3];
     // The number of blocks: CUDA's gridDim.
     uint32_t block_dims[3];
@@ -390,13 +390,14 @@ const char *gputapLastError(void);
 // Starts to deliver events to a listener, and gives the handle that unregisters it. `handle` may be null.
 //
 // gputap copies the struct. If the call fails, `destroy` is not called and `user_data` stays the caller's.
-// At most 64 listeners and running profilers exist at a time.
+// At most 64 listeners and running sessions of profilers exist at a time.
 GputapStatus gputapRegisterTraceListener(const GputapTraceListener *listener, GputapHandle *handle);
 
 // Stops a listener. When this returns, no callback of it runs any more and `destroy` has run. It waits for callbacks
 // that are running on other threads, and never for the GPU: a call that is blocked there gets no Complete.
 //
-// From inside any callback it does not wait. No new callback starts, and `destroy` runs when the last has returned.
+// From inside any listener's callback it does not wait. No new callback starts, and `destroy` runs when the last has
+// returned.
 GputapStatus gputapUnregisterTraceListener(GputapHandle handle);
 
 // Makes a memory recorder, switched off. `options` may be null. Each recorder has a queue of its own.

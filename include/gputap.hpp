@@ -378,7 +378,9 @@ inline Status Report(const GputapMemset &fill, uint64_t *correlation_id = nullpt
     return GPUTAP_CALL(gputapReportMemset)(&fill, correlation_id);
 }
 inline Status Report(const GputapDeviceWork &work) { return GPUTAP_CALL(gputapReportDeviceWork)(&work); }
-inline Status ReportAllocation(const GputapMemoryRecord &record) { return GPUTAP_CALL(gputapReportAllocation)(&record); }
+inline Status ReportAllocation(const GputapMemoryRecord &record) {
+    return GPUTAP_CALL(gputapReportAllocation)(&record);
+}
 inline Status ReportFree(const GputapMemoryRecord &record) { return GPUTAP_CALL(gputapReportFree)(&record); }
 
 // Reports a synchronous copy or a wait that lasts until the end of the scope.

@@ -29,11 +29,11 @@ static inline void *symbol(const char *library, const char *name) {
 
 // exports.h, which main.rs makes from gputap.h, defines each function's name as EXPORT of it. A call thus takes the
 // way that is being tested, and says on stdout that it happened.
-#define EXPORT(name)                                                                   \
-    ({                                                                                 \
-        static int said;                                                               \
-        if (!__atomic_exchange_n(&said, 1, __ATOMIC_RELAXED)) puts("called " #name);   \
-        ADDRESS(name);                                                                 \
+#define EXPORT(name)                                                                 \
+    ({                                                                               \
+        static int said;                                                             \
+        if (!__atomic_exchange_n(&said, 1, __ATOMIC_RELAXED)) puts("called " #name); \
+        ADDRESS(name);                                                               \
     })
 #ifndef __cplusplus
 #include "exports.h"

@@ -24,7 +24,9 @@ struct Listener : TraceListener {
     NOTES(MemsetSubmit, GputapMemset)
     NOTES(MemoryRecord, GputapMemoryRecord)
     NOTES(DeviceWorkComplete, GputapDeviceWork)
-    void BlockHostUntilDoneComplete(const GputapWait &wait) override { note(journal, std::to_string(wait.status).c_str()); }
+    void BlockHostUntilDoneComplete(const GputapWait &wait) override {
+        note(journal, std::to_string(wait.status).c_str());
+    }
 };
 
 static const ListenerOptions kReported{false, GPUTAP_SOURCES_REPORTED}, kTimed{true, GPUTAP_SOURCES_REPORTED};
@@ -68,9 +70,13 @@ static void EachEventReachesItsMethod() {
     Launch();
     CHECK(Report(Copy(GPUTAP_MEMCPY_D2D)).ok() && Report(Make<GputapMemset>()).ok());
     HEARD(journal, "LaunchSubmit MemcpySubmit MemsetSubmit");
-    { BlockingCall call(Copy(GPUTAP_MEMCPY_H2D)); }
+    {
+        BlockingCall call(Copy(GPUTAP_MEMCPY_H2D));
+    }
     HEARD(journal, "SynchronousMemcpyH2DBegin SynchronousMemcpyH2DComplete");
-    { BlockingCall call(Copy(GPUTAP_MEMCPY_D2H)); }
+    {
+        BlockingCall call(Copy(GPUTAP_MEMCPY_D2H));
+    }
     HEARD(journal, "SynchronousMemcpyD2HBegin SynchronousMemcpyD2HComplete");
     BlockingCall(Make<GputapWait>()).set_result(719);
     HEARD(journal, "BlockHostUntilDoneBegin 719");
@@ -128,7 +134,9 @@ static void FailuresAndExceptionsOfProfilersBecomeMessages() {
          "gputapStartProfilers: profiler \"fails\" failed to start: no counters; "
          "profiler \"throws\" failed to start: an exception that is no std::exception; "
          "profiler \"new\" failed to start: no room");
-    { ScopedRange range(std::string("my range")); }
+    {
+        ScopedRange range(std::string("my range"));
+    }
     EQUAL(GPUTAP_CALL(gputapPopRange)().code(), GPUTAP_ERROR_INVALID_STATE);
     std::string data;
     CHECK(session.Stop().ok() && session.CollectData(GPUTAP_FORMAT_RUN_METADATA, &data).ok());

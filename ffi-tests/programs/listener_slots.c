@@ -114,7 +114,8 @@ static void synchronize(void *calls, UNUSED const GputapLaunch *launch) {
 static void a_callbacks_own_calls_are_not_traced(void) {
     int calls = 0;
     GputapHandle handle;
-    OK(gputapRegisterTraceListener(NEW(GputapTraceListener, .user_data = &calls, .launch_submit = synchronize), &handle));
+    OK(gputapRegisterTraceListener(NEW(GputapTraceListener, .user_data = &calls, .launch_submit = synchronize),
+                                   &handle));
     OK(launch_gemm(&gpu, data, 1));
     OK(cuCtxSynchronize());
     HEARD(seen.journal, "launch wait_begin wait_complete");

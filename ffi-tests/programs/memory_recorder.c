@@ -5,7 +5,8 @@
 static GputapHandle recorder;
 
 static void allocate(int device, GputapMemoryKind kind, uint64_t address, int64_t size) {
-    OK(gputapReportAllocation(NEW(GputapMemoryRecord, .address = address, .size = size, .device = device, .kind = kind)));
+    OK(gputapReportAllocation(
+        NEW(GputapMemoryRecord, .address = address, .size = size, .device = device, .kind = kind)));
 }
 
 static void release(int device, GputapMemoryKind kind, uint64_t address) {

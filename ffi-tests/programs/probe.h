@@ -30,8 +30,12 @@ static inline GputapStatus probe_called(struct probe *self, const char *callback
     return 77;
 }
 
-static inline GputapStatus probe_start(void *self, GputapProfilerReply *reply) { return probe_called(self, "start", reply); }
-static inline GputapStatus probe_stop(void *self, GputapProfilerReply *reply) { return probe_called(self, "stop", reply); }
+static inline GputapStatus probe_start(void *self, GputapProfilerReply *reply) {
+    return probe_called(self, "start", reply);
+}
+static inline GputapStatus probe_stop(void *self, GputapProfilerReply *reply) {
+    return probe_called(self, "stop", reply);
+}
 static inline void probe_destroy(void *self) { probe_called(self, "destroy", NULL); }
 static inline void probe_retire(void *self) { probe_called(self, "retire", NULL); }
 

@@ -6,8 +6,12 @@
 #include "probe.h"
 
 // Two protobuf messages, each one string in field 100.
-#define DATA_A "\xa2\x06\x01" "A"
-#define DATA_B "\xa2\x06\x02" "BB"
+#define DATA_A     \
+    "\xa2\x06\x01" \
+    "A"
+#define DATA_B     \
+    "\xa2\x06\x02" \
+    "BB"
 
 static struct probe a = {.name = "a", .data = DATA_A}, b = {.name = "b", .data = DATA_B};
 static struct probe shy = {.name = "shy", .declines = true};
@@ -28,9 +32,9 @@ static void destroy(GputapHandle session) {
 
 static void each_method_is_called_once_in_order(void) {
     GputapHandle session;
-    OK(gputapCreateProfilers(NEW(GputapProfilerContext, .eager_context = &session, .sources = GPUTAP_SOURCES_REPORTED,
-                                 .device_times = 1),
-                             &session));
+    OK(gputapCreateProfilers(
+        NEW(GputapProfilerContext, .eager_context = &session, .sources = GPUTAP_SOURCES_REPORTED, .device_times = 1),
+        &session));
     HEARD(journal, "a.create shy.create b.create");
     CHECK(b.context.eager_context == &session && b.context.sources == GPUTAP_SOURCES_REPORTED);
     CHECK(b.context.device_times && b.context.max_events == 1000000 && b.context.struct_size == sizeof b.context);
@@ -85,7 +89,10 @@ static void later_failures_and_bad_bytes_spoil_no_others_data(void) {
         const char *fails, *data, *message;
     } cases[] = {{"stop", DATA_A, "\"a\" failed to stop: it returned 77"},
                  {"collect", DATA_A, "\"a\" failed to collect its data"},
-                 {NULL, "\xa2\x06\x05" "cut", "no protobuf message"}};
+                 {NULL,
+                  "\xa2\x06\x05"
+                  "cut",
+                  "no protobuf message"}};
     for (int i = 0; i < 3; i++) {
         GputapHandle session = new_session();
         a.fails = cases[i].fails, a.data = cases[i].data;
@@ -101,7 +108,8 @@ static void launch(const char *name) { OK(gputapReportLaunch(NEW(GputapLaunch, .
 
 static void our_tracer_comes_first_and_keeps_to_its_time_and_its_bound(void) {
     GputapHandle session;
-    OK(gputapCreateProfilers(NEW(GputapProfilerContext, .sources = GPUTAP_SOURCES_REPORTED, .max_events = 2), &session));
+    OK(gputapCreateProfilers(NEW(GputapProfilerContext, .sources = GPUTAP_SOURCES_REPORTED, .max_events = 2),
+                             &session));
     launch("too_early");
     OK(gputapStartProfilers(session));
     OK(gputapPushRange("left open", GPUTAP_RANGE_USER));

@@ -63,7 +63,8 @@ static void structs_that_gputap_fills(void) {
     GputapHandle recorder;
     OK(gputapCreateMemoryRecorder(OLDER(NEW(GputapMemoryRecorderOptions, .capacity = 2), sources), &recorder));
     OK(gputapSetMemoryRecorderEnabled(recorder, true));
-    for (int i = 1; i <= 2; i++) OK(gputapReportAllocation(NEW(GputapMemoryRecord, .address = i, .size = 8, .device = 1)));
+    for (int i = 1; i <= 2; i++)
+        OK(gputapReportAllocation(NEW(GputapMemoryRecord, .address = i, .size = 8, .device = 1)));
 
     GputapMemoryRecord *record = OLDER(NEW(GputapMemoryRecord), stream);
     OK(gputapPopMemoryRecord(recorder, record));

@@ -108,7 +108,8 @@ static void while_other_threads_keep_calling(void) {
 static void a_refused_listener_is_not_destroyed(void) {
     GputapHandle all[64];
     for (int i = 0; i < 64; i++) all[i] = add(NULL, NULL, NULL);
-    const GputapTraceListener *extra = NEW(GputapTraceListener, .destroy = destroyed, .sources = GPUTAP_SOURCES_REPORTED);
+    const GputapTraceListener *extra =
+        NEW(GputapTraceListener, .destroy = destroyed, .sources = GPUTAP_SOURCES_REPORTED);
     FAILS(LIMIT, gputapRegisterTraceListener(extra, NULL), "64 listeners");
     for (int i = 0; i < 64; i++) OK(gputapUnregisterTraceListener(all[i]));
     HEARD(journal, "");

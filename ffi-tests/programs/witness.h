@@ -21,13 +21,13 @@ struct witness {
 };
 
 #define KEEP(buffer, text) snprintf(buffer, sizeof(buffer), "%s", text)
-#define SLOT(name, Event, field, ...)                                     \
+#define SLOT(name, Event, field, ...)                                        \
     static inline void witness_##name(void *user_data, const Event *event) { \
-        struct witness *self = user_data;                                 \
-        EQUAL(event->struct_size, sizeof *event);                         \
-        note(self->journal, #name);                                       \
-        self->field = *event;                                             \
-        __VA_ARGS__;                                                      \
+        struct witness *self = user_data;                                    \
+        EQUAL(event->struct_size, sizeof *event);                            \
+        note(self->journal, #name);                                          \
+        self->field = *event;                                                \
+        __VA_ARGS__;                                                         \
     }
 #define CALL_SLOT(name, Event, field, ...) SLOT(name, Event, field, KEEP(self->api, event->api); __VA_ARGS__)
 
@@ -58,23 +58,22 @@ static inline void witness_destroy(void *user_data) { note(((struct witness *)us
 
 // Every slot but that of device work, which would ask for device timing.
 static inline GputapTraceListener witness_vtable(struct witness *self) {
-    return *NEW(GputapTraceListener, .user_data = self, .destroy = witness_destroy, .launch_submit = witness_launch,
-                .synchronous_memcpy_h2d_begin = witness_h2d_begin,
-                .synchronous_memcpy_h2d_complete = witness_h2d_complete,
-                .synchronous_memcpy_d2h_begin = witness_d2h_begin,
-                .synchronous_memcpy_d2h_complete = witness_d2h_complete,
-                .block_host_until_done_begin = witness_wait_begin,
-                .block_host_until_done_complete = witness_wait_complete, .memcpy_submit = witness_copy,
-                .memset_submit = witness_fill, .graph_launch_submit = witness_graph, .memory_record = witness_memory);
+    return *NEW(
+        GputapTraceListener, .user_data = self, .destroy = witness_destroy, .launch_submit = witness_launch,
+        .synchronous_memcpy_h2d_begin = witness_h2d_begin, .synchronous_memcpy_h2d_complete = witness_h2d_complete,
+        .synchronous_memcpy_d2h_begin = witness_d2h_begin, .synchronous_memcpy_d2h_complete = witness_d2h_complete,
+        .block_host_until_done_begin = witness_wait_begin, .block_host_until_done_complete = witness_wait_complete,
+        .memcpy_submit = witness_copy, .memset_submit = witness_fill, .graph_launch_submit = witness_graph,
+        .memory_record = witness_memory);
 }
 
-#define LISTEN(self, sources_)                                \
-    ({                                                        \
-        GputapTraceListener vtable = witness_vtable(self);    \
-        vtable.sources = sources_;                            \
-        GputapHandle handle = 0;                              \
-        OK(gputapRegisterTraceListener(&vtable, &handle));    \
-        handle;                                               \
+#define LISTEN(self, sources_)                             \
+    ({                                                     \
+        GputapTraceListener vtable = witness_vtable(self); \
+        vtable.sources = sources_;                         \
+        GputapHandle handle = 0;                           \
+        OK(gputapRegisterTraceListener(&vtable, &handle)); \
+        handle;                                            \
     })
 
 #endif

@@ -39,8 +39,9 @@ macro_rules! forward {
     ($function:ident($($argument:ident),*)) => {{
         static CACHE: once_cell::race::OnceNonZeroUsize = once_cell::race::OnceNonZeroUsize::new();
         let ours: unsafe extern "C" fn($($crate::ffi::forward::forward!(@any $argument)),*) -> _ = $function;
+        let twin = $crate::ffi::forward::twin(ours, concat!(stringify!($function), "\0"), &CACHE);
         // SAFETY: the caller's promises to us are the ones that the twin needs.
-        $crate::ffi::forward::twin(ours, concat!(stringify!($function), "\0"), &CACHE).map(|twin| unsafe { twin($($argument),*) })
+        twin.map(|twin| unsafe { twin($($argument),*) })
     }};
 }
 pub(crate) use forward;

@@ -73,7 +73,8 @@ pub unsafe extern "C" fn gputapRegisterTraceListener(
 /// Stops a listener. When this returns, no callback of it runs any more and `destroy` has run. It waits for callbacks
 /// that are running on other threads, and never for the GPU: a call that is blocked there gets no Complete.
 ///
-/// From inside any callback it does not wait. No new callback starts, and `destroy` runs when the last has returned.
+/// From inside any listener's callback it does not wait. No new callback starts, and `destroy` runs when the last has
+/// returned.
 #[unsafe(no_mangle)]
 pub extern "C" fn gputapUnregisterTraceListener(handle: GputapHandle) -> GputapStatus {
     boundary!(gputapUnregisterTraceListener(handle), {

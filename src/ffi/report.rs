@@ -43,7 +43,8 @@ macro_rules! reported {
         // SAFETY: the field is null or a C string.
         let api = unsafe { optional_text($from.api) }.unwrap_or($default_api);
         let call = call(api, $from.device, $from.stream, $from.correlation_id, $from.status, $op)?;
-        Reported { call, begin: $from.begin_ns, end: $from.end_ns, details: Details { api, $($details)*, ..Details::NONE } }
+        let details = Details { api, $($details)*, ..Details::NONE };
+        Reported { call, begin: $from.begin_ns, end: $from.end_ns, details }
     }};
 }
 
@@ -180,8 +181,8 @@ pub unsafe extern "C" fn gputapReportMemset(fill: *const GputapMemset, correlati
 /// `gputapReportComplete` must follow on the same thread. Until then the trace shows the call as open.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gputapReportMemcpyBegin(copy: *const GputapMemcpy, correlation_id: *mut u64) -> GputapStatus {
-    // SAFETY: the caller passes its struct, and null or a place for the id.
     boundary!(gputapReportMemcpyBegin(copy, correlation_id), {
+        // SAFETY: the caller passes its struct, and null or a place for the id.
         unsafe { self::copy(copy, true)?.open(correlation_id) }
     })
 }
