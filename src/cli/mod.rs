@@ -5,6 +5,7 @@
 mod cache;
 mod carried;
 mod demo;
+mod doctor;
 mod export;
 mod input;
 mod install;
@@ -39,6 +40,10 @@ enum Command {
     Install(install::Arguments),
     /// Trace a small built-in program on the simulated driver, and report on it
     Demo(demo::Arguments),
+    /// Check that tracing will work here, and say what to do about each problem
+    Doctor(doctor::Arguments),
+    #[command(hide = true, name = doctor::HELPER_COMMAND)]
+    DoctorHelper { task: doctor::HelperTask },
     #[command(hide = true, name = demo::WORKLOAD_COMMAND)]
     DemoWorkload,
     #[command(hide = true, name = run::WITNESS_COMMAND)]
@@ -52,6 +57,8 @@ pub fn main() -> ExitCode {
         Command::Export(arguments) => export::main(&arguments),
         Command::Install(arguments) => install::main(&arguments),
         Command::Demo(arguments) => demo::main(arguments),
+        Command::Doctor(arguments) => doctor::main(&arguments),
+        Command::DoctorHelper { task } => doctor::helper(task),
         Command::DemoWorkload => demo::workload(),
         Command::Witness => run::witness(),
     };

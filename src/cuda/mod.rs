@@ -5,6 +5,8 @@ mod cupti;
 pub mod driver;
 mod holder;
 mod nvtx;
+#[cfg(feature = "cli")]
+pub mod probe;
 mod timing;
 
 pub use attach::{Attachment, Options, Sources, attach, configure, note_hooks};

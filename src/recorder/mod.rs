@@ -18,6 +18,7 @@ use std::sync::atomic::{AtomicBool, AtomicPtr};
 pub use local::{close_call, open_call, record};
 pub use recording::Counters;
 use recording::Recording;
+pub use shared_memory::size_for as ring_size_for;
 
 use crate::demand::{self, Sink};
 use crate::format::record::{Record, Subject};

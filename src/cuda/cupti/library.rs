@@ -124,6 +124,12 @@ fn usable(cupti: Cupti) -> Result<Cupti, String> {
     }
 }
 
+/// The copies that wheels have put in a folder of Python's packages.
+pub fn shipped_in(packages: &Path) -> Vec<PathBuf> {
+    let files = |way| MAJORS.map(|major| packages.join(way).join(format!("libcupti.so.{major}")));
+    IN_SITE_PACKAGES.into_iter().flat_map(files).filter(|path| path.exists()).collect()
+}
+
 fn candidates() -> Vec<PathBuf> {
     let (mut near, mut runtime_major, mut driver_folder) = (Vec::<PathBuf>::new(), None, None);
     loader::find(|object| {
