@@ -476,6 +476,10 @@ GputapStatus gputapReportAllocation(const GputapMemoryRecord *record);
 // Reports a free, with the address, device and kind that the allocation had. The size is not read.
 GputapStatus gputapReportFree(const GputapMemoryRecord *record);
 
+// Reports an allocation that found no memory: the size that was asked for, with its stream, device and kind.
+// `gputap memory` shows who held the memory at that moment. It changes no total, and only the trace has it.
+GputapStatus gputapReportOutOfMemory(const GputapMemoryRecord *record);
+
 // Opens a named range on this thread. Work launched until it is popped belongs to it. Names are cut at 4,096 bytes.
 GputapStatus gputapPushRange(const char *name, GputapRangeKind kind);
 

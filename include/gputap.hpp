@@ -381,6 +381,9 @@ inline Status Report(const GputapDeviceWork &work) { return GPUTAP_CALL(gputapRe
 inline Status ReportAllocation(const GputapMemoryRecord &record) {
     return GPUTAP_CALL(gputapReportAllocation)(&record);
 }
+inline Status ReportOutOfMemory(const GputapMemoryRecord &record) {
+    return GPUTAP_CALL(gputapReportOutOfMemory)(&record);
+}
 inline Status ReportFree(const GputapMemoryRecord &record) { return GPUTAP_CALL(gputapReportFree)(&record); }
 
 // Reports a synchronous copy or a wait that lasts until the end of the scope.

@@ -36,6 +36,7 @@ static void null_and_missized_structs(void) {
     NEEDS(GputapDeviceWork, gputapReportDeviceWork(it))
     NEEDS(GputapMemoryRecord, gputapReportAllocation(it))
     NEEDS(GputapMemoryRecord, gputapReportFree(it))
+    NEEDS(GputapMemoryRecord, gputapReportOutOfMemory(it))
     INVALID(gputapReportLaunch(&(GputapLaunch){.struct_size = 16}, &out), "gputapReportLaunch: struct_size is 16");
 }
 

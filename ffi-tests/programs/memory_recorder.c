@@ -10,6 +10,8 @@ static void allocate(int device, GputapMemoryKind kind, uint64_t address, int64_
 }
 
 static void release(int device, GputapMemoryKind kind, uint64_t address) {
+    /* A refusal in between is no record, and changes no total. */
+    OK(gputapReportOutOfMemory(NEW(GputapMemoryRecord, .size = 99, .device = device, .kind = kind)));
     OK(gputapReportFree(NEW(GputapMemoryRecord, .address = address, .device = device, .kind = kind)));
 }
 

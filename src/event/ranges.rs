@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Edge, Event, NameId, Nanos, Range, Thread, What};
+use super::{Edge, Event, Nanos, Range, Thread, What};
 
 /// The ranges of one process that have begun and not ended. Feed it every event, in order.
 #[derive(Debug, Default)]
@@ -39,11 +39,6 @@ impl OpenRanges {
         }
     }
 
-    /// The name of the innermost range that `thread` has pushed.
-    pub fn innermost(&self, thread: Thread) -> Option<NameId> {
-        Some(self.pushed.get(&thread)?.last()?.1.name)
-    }
-
     /// The ranges that never closed, as if they had closed at `end`, in the order in which they began.
     pub fn close_all(self, end: Nanos) -> Vec<Event> {
         let pushed = self.pushed.into_iter();
@@ -64,6 +59,7 @@ fn whole(thread: Thread, begin: Nanos, end: Nanos, range: Range) -> Event {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::event::NameId;
 
     fn edge(thread: u32, at: u64, edge: Edge, name: u32, domain: u32, id: u64) -> Event {
         let range = Range { edge, name: NameId(name), domain: NameId(domain), id, ..Range::default() };
@@ -89,7 +85,6 @@ mod tests {
         ];
         let joined: Vec<_> = edges.iter().filter_map(|event| open.join(event)).map(summary).collect();
         assert_eq!(joined, [(1, 1, 10, 30), (3, 1, 40, 70)]);
-        assert_eq!(open.innermost(Thread(1)), Some(NameId(2)));
         assert_eq!(open.close_all(Nanos(99)).into_iter().map(summary).collect::<Vec<_>>(), [(2, 1, 20, 99)]);
     }
 }

@@ -283,16 +283,36 @@ pub unsafe extern "C" fn gputapReportFree(record: *const GputapMemoryRecord) -> 
     })
 }
 
-fn memory_call(record: &GputapMemoryRecord, api: &CStr, op: impl FnOnce(MemoryKind) -> Op) -> Outcome<Allocation> {
-    preload::load_plugins();
+/// Reports an allocation that found no memory: the size that was asked for, with its stream, device and kind.
+/// `gputap memory` shows who held the memory at that moment. It changes no total, and only the trace has it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gputapReportOutOfMemory(record: *const GputapMemoryRecord) -> GputapStatus {
+    boundary!(gputapReportOutOfMemory(record), {
+        // SAFETY: the caller passes its struct.
+        let record = unsafe { arguments::read(record) }?;
+        if record.size < 0 {
+            return Err(invalid("size is negative"));
+        }
+        ledger::refuse(allocation(&record)?);
+        Ok(())
+    })
+}
+
+fn allocation(record: &GputapMemoryRecord) -> Outcome<Allocation> {
     let kind = coded(record.kind, MemoryKind::from_code, "GputapMemoryKind")?;
     let device = checked_device(record.device)?.filter(|_| kind != MemoryKind::Pinned);
-    if !matches!(kind, MemoryKind::Segment | MemoryKind::Block) {
-        let (call, now) = (call(api, record.device, record.stream, 0, 0, op(kind))?, clock::now());
-        dispatch::publish(now, now, What::Call(call), &Details { api, ..Details::NONE });
-    }
     let (key, stream) = (Key::Reported(device, kind, record.address), Stream(record.stream));
     Ok(Allocation { key, device, stream, kind, bytes: record.size as u64, context: 0 })
+}
+
+fn memory_call(record: &GputapMemoryRecord, api: &CStr, op: impl FnOnce(MemoryKind) -> Op) -> Outcome<Allocation> {
+    preload::load_plugins();
+    let allocation = allocation(record)?;
+    if !matches!(allocation.kind, MemoryKind::Segment | MemoryKind::Block) {
+        let (call, now) = (call(api, record.device, record.stream, 0, 0, op(allocation.kind))?, clock::now());
+        dispatch::publish(now, now, What::Call(call), &Details { api, ..Details::NONE });
+    }
+    Ok(allocation)
 }
 
 thread_local!(static RANGE_DEPTH: Cell<u64> = const { Cell::new(0) });

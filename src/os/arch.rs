@@ -9,6 +9,7 @@ mod this {
     use core::arch::x86_64::{__cpuid, _rdtsc};
 
     /// The version of `dlsym` that every glibc for this processor has.
+    #[allow(dead_code, reason = "the shim uses it")]
     pub const DLSYM_VERSION: &core::ffi::CStr = c"GLIBC_2.2.5";
     /// The kernel's name for the cycle counter as a clock source.
     pub const CLOCK_SOURCE: &str = "tsc";
@@ -60,6 +61,7 @@ mod this {
 
 #[cfg(target_arch = "aarch64")]
 mod this {
+    #[allow(dead_code, reason = "the shim uses it")]
     pub const DLSYM_VERSION: &core::ffi::CStr = c"GLIBC_2.17";
     pub const CLOCK_SOURCE: &str = "arch_sys_counter";
 
