@@ -26,3 +26,22 @@ def workload(tmp_path_factory: pytest.TempPathFactory) -> Callable[..., Path]:
 def log(tmp_path: Path) -> Path:
     """A folder for GPUTAP_SIM_LOG."""
     return tmp_path / "simulator-log"
+
+
+@pytest.fixture(scope="session")
+def wheel(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    """The wheel of the build under test."""
+    folder = tmp_path_factory.mktemp("wheel")
+    build = [support.installed("packaging") / "bin/python", "-m", "build", "--wheel", "--no-isolation"]
+    support.run([*build, "--outdir", folder, support.ROOT], {"GPUTAP_BUILD_DIR": support.BUILD})
+    (built,) = folder.glob("*.whl")
+    return built
+
+
+@pytest.fixture(scope="session")
+def site_packages(wheel: Path, tmp_path_factory: pytest.TempPathFactory) -> Path:
+    """A folder with the wheel installed in it, for PYTHONPATH."""
+    folder = tmp_path_factory.mktemp("site-packages")
+    pip = [support.installed("packaging") / "bin/pip", "install", "--no-index", "--no-compile"]
+    support.run([*pip, "--target", folder, wheel])
+    return folder
