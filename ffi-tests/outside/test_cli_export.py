@@ -1,4 +1,4 @@
-"""`gputap export --format chrome`, judged by Perfetto and HolisticTraceAnalysis."""
+"""`gputap export` in the chrome and perfetto formats, judged by Perfetto and HolisticTraceAnalysis."""
 
 import gzip
 import json
@@ -29,10 +29,15 @@ def read_in(viewer: str, file: Path) -> dict[str, Any]:
 
 
 def check_in_perfetto(trace: Path, output: Path) -> dict[str, Any]:
+    """Checks the chrome export against the report, and that Perfetto sees the same in its own format."""
     events, processes = export(trace, output)["traceEvents"], report(trace)["processes"]
     peaks = [device["peak_reserved_bytes"] or 0 for process in processes for device in process["devices"]]
+    gputap("export", "--format", "perfetto", "-o", output.with_suffix(".pftrace"), trace)
     seen = read_in("perfetto", output)
+    assert read_in("perfetto", output.with_suffix(".pftrace")) == seen
     assert seen == {
+        "shapes": seen["shapes"],
+        "simulated": sum(e["name"] == "process_name" and "simulated" in e["args"]["name"] for e in events),
         "errors": 0,
         "slices": sum(event.get("dur", 0) > 0 for event in events),
         "kernel_ns": sum(kernel["total_ns"] or 0 for process in processes for kernel in process["kernels"]),
@@ -51,7 +56,31 @@ def test_perfetto_reads_all_of_a_real_trace(name: str, flows: int, tmp_path: Pat
 
 def test_perfetto_reads_all_of_the_demo(tmp_path: Path) -> None:
     gputap("demo", "-o", tmp_path / "demo")
-    assert check_in_perfetto(tmp_path / "demo", tmp_path / "out.json")["slices"] > 200
+    seen = check_in_perfetto(tmp_path / "demo", tmp_path / "out.json")
+    assert seen["slices"] > 200 and seen["flows"] > 100 and seen["simulated"] == 2
+
+
+def test_perfetto_nests_slices_that_begin_and_end_together_in_processes_with_one_pid(tmp_path: Path) -> None:
+    host = [
+        ("cpu_op", "outer", 10, 8),
+        ("cpu_op", "inner", 10, 4),
+        ("cpu_op", "next", 14, 4),
+        ("cpu_op", "astride", 12, 9),
+    ]
+    host.append(("cuda_runtime", "cudaGraphLaunch", 10, 2))
+    device = [("kernel", "second", 15, 3), ("kernel", "at once", 10, 5), ("kernel", "beside", 16, 5)]
+    events = [
+        {"ph": "X", "cat": kind, "name": name, "ts": at, "dur": length, "pid": 9, "tid": 9}
+        | {"args": {"correlation": 1, "device": 0, "stream": 7}}
+        for kind, name, at, length in host + device
+    ]
+    (tmp_path / "in").mkdir()
+    for rank in range(2):
+        (tmp_path / f"in/{rank}.json").write_text(
+            json.dumps({"distributedInfo": {"rank": rank}, "traceEvents": events})
+        )
+    seen = check_in_perfetto(tmp_path / "in", tmp_path / "out.json")
+    assert (seen["slices"], seen["flows"]) == (16, 6)
 
 
 def test_holistic_trace_analysis_finds_our_idle_time(tmp_path: Path) -> None:
@@ -90,8 +119,9 @@ def test_our_own_trace_has_each_processs_calls_and_says_simulated(workload: Work
 def test_no_trace_is_overwritten_but_an_earlier_export_is(workload: Workload, tmp_path: Path) -> None:
     gputap("run", "--simulate", "-o", tmp_path / "trace", "--", workload("endings"), "finish")
     [ours], theirs = (tmp_path / "trace").iterdir(), kineto(tmp_path / "theirs.json", "gemm")
-    for _ in range(2):
-        export(theirs, tmp_path / "out.json")
+    for earlier in ("chrome", "perfetto", "parquet", "chrome"):
+        gputap("export", "--format", earlier, "-o", tmp_path / "out.json", theirs)
+    export(theirs, tmp_path / "out.json")
     for output, trace in ((ours, theirs), (theirs, ours), (tmp_path / "out.json", tmp_path / "out.json")):
         before = output.read_bytes()
         done = gputap("export", "--format", "chrome", "-o", output, trace, expect=1)

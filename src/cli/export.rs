@@ -14,7 +14,10 @@ use nix::fcntl::{AT_FDCWD, AtFlags};
 use nix::unistd::linkat;
 
 use super::{Result, input, terminal};
-use crate::export::chrome::{Chrome, FIRST_BYTES, Heading, Prepared};
+use crate::export::chrome::{self, Chrome};
+use crate::export::parquet::Parquet;
+use crate::export::perfetto::{self, Perfetto};
+use crate::export::walk::{Exporter, Heading, Prepared, Walk};
 use crate::import::Trace;
 
 const BUFFER_BYTES: usize = 256 << 10;
@@ -35,9 +38,13 @@ pub struct Arguments {
 enum Format {
     /// JSON for ui.perfetto.dev, chrome://tracing and HolisticTraceAnalysis
     Chrome,
+    /// Protobuf for ui.perfetto.dev and its trace processor, smaller and quicker to load
+    Perfetto,
+    /// A table of events for DuckDB, Spark or pandas
+    Parquet,
 }
 
-pub fn main(Arguments { format: Format::Chrome, output, trace }: &Arguments) -> Result {
+pub fn main(Arguments { format, output, trace }: &Arguments) -> Result {
     let to_stdout = output.as_os_str() == "-";
     if !to_stdout {
         spare_traces(output, trace)?;
@@ -47,7 +54,7 @@ pub fn main(Arguments { format: Format::Chrome, output, trace }: &Arguments) -> 
     let read = input::each_process(trace, |trace| {
         let prepared = last.insert(Prepared::new(trace)?);
         let process = &prepared.process;
-        Ok((prepared.start_ns, process.identity.clone(), process.simulated, process.warnings.clone()))
+        Ok((prepared.start_ns(), process.identity.clone(), process.simulated, process.warnings.clone()))
     })?;
     let mut heading = Heading { warnings: read.warnings, ..Heading::default() };
     heading.start_ns = read.processes.iter().filter_map(|(_, (start_ns, ..))| *start_ns).min().unwrap_or(0);
@@ -64,13 +71,22 @@ pub fn main(Arguments { format: Format::Chrome, output, trace }: &Arguments) -> 
     heading.warnings.iter().for_each(terminal::say);
 
     let write = |out: &mut dyn Write| {
-        let mut chrome = Chrome::begin(BufWriter::with_capacity(BUFFER_BYTES, out), &heading)?;
-        for (file, _) in &read.processes[..read.processes.len() - 1] {
-            let prepared = Trace::open(file).and_then(Prepared::new);
-            chrome.add(prepared.map_err(|error| io::Error::other(input::cannot_read(file, &error)))?)?;
-        }
-        last.into_iter().try_for_each(|prepared| chrome.add(prepared))?;
-        chrome.finish().map(drop)
+        let mut out = BufWriter::with_capacity(BUFFER_BYTES, out);
+        let export = |exporter: &mut dyn Exporter| {
+            let mut walk = Walk::new(exporter, &heading);
+            for (file, _) in &read.processes[..read.processes.len() - 1] {
+                let prepared = Trace::open(file).and_then(Prepared::new);
+                walk.add(prepared.map_err(|error| io::Error::other(input::cannot_read(file, &error)))?)?;
+            }
+            last.into_iter().try_for_each(|prepared| walk.add(prepared))?;
+            exporter.finish()
+        };
+        match format {
+            Format::Chrome => export(&mut Chrome::begin(&mut out, &heading)?),
+            Format::Perfetto => export(&mut Perfetto::begin(&mut out, &heading)?),
+            Format::Parquet => export(&mut Parquet::begin(&mut out, &heading)?),
+        }?;
+        out.flush()
     };
     if to_stdout {
         return terminal::print(write);
@@ -94,7 +110,8 @@ fn spare_traces(output: &Path, trace: &Path) -> Result {
 fn is_export(path: &Path) -> bool {
     let says_so = |source: &mut dyn Read| {
         let mut head = Vec::new();
-        source.take(FIRST_BYTES.len() as u64).read_to_end(&mut head).is_ok() && head == FIRST_BYTES.as_bytes()
+        let ours = [chrome::FIRST_BYTES.as_bytes(), perfetto::FIRST_BYTES];
+        source.take(64).read_to_end(&mut head).is_ok() && ours.iter().any(|first| head.starts_with(first))
     };
     File::open(path).is_ok_and(|mut file| says_so(&mut file))
         || File::open(path).is_ok_and(|file| says_so(&mut MultiGzDecoder::new(file)))

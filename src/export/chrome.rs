@@ -1,60 +1,37 @@
 //! Writes the Chrome trace format in PyTorch's dialect, which Perfetto and HolisticTraceAnalysis both read.
 
-mod tracks;
-
-use std::fmt::{self, Display};
+use std::collections::{HashMap, HashSet};
+use std::fmt::{self, Display, Write as _};
 use std::io::{self, Write};
+use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use self::tracks::{Pids, Place, Tracks};
-use crate::analysis::{Join, Survey, Timed};
-use crate::event::*;
-use crate::import::Trace;
+use super::describe::{Context, Text, Value, holder, memory_name};
+use super::tracks::{Owner, Track};
+use super::walk::{Exporter, Heading, Slice, is_moment};
+use crate::event::{Device, Event, MemoryChange, Thread};
 
 /// How an export of ours begins, which tells it from a trace that PyTorch wrote.
 pub const FIRST_BYTES: &str = "{\n\"exporter\": \"gputap\",\n";
-
-/// A trace that has been read once, which tells what to say about it before its events.
-pub struct Prepared {
-    trace: Trace,
-    survey: Survey,
-    pub process: Process,
-    /// When its earliest event began, since 1970.
-    pub start_ns: Option<i128>,
-}
-
-impl Prepared {
-    pub fn new(trace: Trace) -> io::Result<Self> {
-        let (mut survey, mut first) = (Survey::default(), None::<Nanos>);
-        let process = trace.replay(|event, _| {
-            survey.add(event);
-            if !matches!(event.what, What::Device(_)) || Timed::of(event).is_some() {
-                first = Some(first.map_or(event.begin, |first| first.min(event.begin)));
-            }
-        })?;
-        let first = process.open_calls.iter().map(|open| open.since).chain(first).min();
-        let start_ns = first.map(|first| i128::from(first.0) + i128::from(process.identity.wall_offset_ns));
-        Ok(Self { trace, survey, process, start_ns })
-    }
-}
-
-/// What the file says of all its processes.
-#[derive(Default)]
-pub struct Heading {
-    /// Times count from here, since viewers read them as floats.
-    pub start_ns: i128,
-    pub rank: u32,
-    pub simulated: bool,
-    pub warnings: Vec<String>,
-}
+/// No real process or thread has an id from here on.
+const FIRST_MADE_UP_ID: u32 = 1 << 24;
 
 pub struct Chrome<W> {
     out: W,
-    start_ns: i128,
-    pids: Pids,
-    flows: u64,
     separator: &'static str,
+    /// A viewer shows each device as a process, and processes of different hosts can share a pid.
+    taken_pids: HashSet<u32>,
+    /// Those of this process's host and devices.
+    pids: HashMap<Option<Device>, u32>,
+    places: Vec<Place>,
+    quoted: FxHashMap<usize, Rc<str>>,
+}
+
+#[derive(Clone, Copy)]
+struct Place {
+    pid: u32,
+    tid: u32,
 }
 
 impl<W: Write> Chrome<W> {
@@ -66,181 +43,96 @@ impl<W: Write> Chrome<W> {
              \"warnings\": {},\n\"displayTimeUnit\": \"ns\",\n\"baseTimeNanoseconds\": {start_ns},\n\"traceEvents\": [",
             serde_json::to_string(warnings)?
         )?;
-        Ok(Self { out, start_ns: *start_ns, pids: Pids::default(), flows: 0, separator: "\n" })
-    }
-
-    pub fn add(&mut self, Prepared { trace, survey, process, .. }: Prepared) -> io::Result<()> {
-        let tracks = Tracks::new(&mut self.pids, process.identity.pid);
-        let mut writer = ProcessWriter { file: self, process: &process, tracks, quoted: FxHashMap::default() };
-        let (mut join, mut open, mut written) = (Join::new(survey), OpenRanges::default(), Ok(()));
-        trace.replay(|event, _| {
-            if written.is_ok() {
-                written = writer.event(event, &mut join, &mut open);
-            }
-        })?;
-        written?;
-        for OpenCall { thread, since, call } in &process.open_calls {
-            let event =
-                Event { thread: *thread, begin: *since, end: process.last_seen.max(*since), what: What::Call(*call) };
-            writer.call(&event, call, ",\"unfinished\":true")?;
-        }
-        // The innermost first, as if each had been closed.
-        open.close_all(process.last_seen).iter().rev().try_for_each(|event| writer.range(event))?;
-        writer.labels()
-    }
-
-    pub fn finish(mut self) -> io::Result<W> {
-        self.out.write_all(b"\n]\n}\n")?;
-        self.out.flush().map(|()| self.out)
+        let (taken_pids, pids, places, quoted) = Default::default();
+        Ok(Self { out, separator: "\n", taken_pids, pids, places, quoted })
     }
 
     fn entry(&mut self, fields: fmt::Arguments) -> io::Result<()> {
         write!(self.out, "{}{{{fields}}}", std::mem::replace(&mut self.separator, ",\n"))
     }
+
+    fn label(&mut self, kind: &str, place: Place, name: &str) -> io::Result<()> {
+        let name = quote(name);
+        self.entry(format_args!("\"ph\":\"M\",\"name\":\"{kind}\",{place},\"ts\":0,\"args\":{{\"name\":{name}}}"))
+    }
+
+    fn pid(&mut self, context: &Context, device: Option<Device>) -> io::Result<u32> {
+        if let Some(&pid) = self.pids.get(&device) {
+            return Ok(pid);
+        }
+        let wanted = device.map_or(context.process.identity.pid, |device| device.0.into());
+        let made_up = FIRST_MADE_UP_ID + self.taken_pids.len() as u32..;
+        let pid = [wanted].into_iter().chain(made_up).find(|&pid| self.taken_pids.insert(pid)).unwrap_or(wanted);
+        self.pids.insert(device, pid);
+        self.label("process_name", Place { pid, tid: 0 }, &context.title(device)).map(|()| pid)
+    }
+
+    fn quoted(&mut self, text: &Text) -> Rc<str> {
+        self.quoted.entry(text.index).or_insert_with(|| quote(&text.text).into()).clone()
+    }
 }
 
-struct ProcessWriter<'a, W> {
-    file: &'a mut Chrome<W>,
-    process: &'a Process,
-    tracks: Tracks,
-    /// Each name as a JSON string, demangled.
-    quoted: FxHashMap<NameId, std::rc::Rc<str>>,
-}
-
-/// Where a flow starts.
-type Origin = (Place, Nanos);
-
-impl<W: Write> ProcessWriter<'_, W> {
-    fn event(&mut self, event: &Event, join: &mut Join<Origin>, open: &mut OpenRanges) -> io::Result<()> {
-        let mut place = Place::default();
-        match &event.what {
-            What::Call(call) => place = self.call(event, call, "")?,
-            What::Memory(change) => self.memory(event.begin, change)?,
-            What::Range(_) => open.join(event).map_or(Ok(()), |whole| self.range(&whole))?,
-            What::Device(_) => {}
-        }
-        let mut ready = Vec::new();
-        join.add(event, |_| (place, event.begin), |timed, origin| ready.push((timed, origin)));
-        ready.into_iter().try_for_each(|(timed, origin)| self.work(&timed, origin))
+impl<W: Write> Exporter for Chrome<W> {
+    fn begin_process(&mut self, context: &mut Context) -> io::Result<()> {
+        self.pids.clear();
+        self.pid(context, None).map(drop)
     }
 
-    fn call(&mut self, event: &Event, call: &Call, more: &str) -> io::Result<Place> {
-        let name = self.quoted(call.api);
-        let mut args = format!("\"correlation\":{}{more}", call.correlation.0);
-        // An argument named `stream` would make HolisticTraceAnalysis take the call for device work.
-        if let Some(device) = call.device {
-            args += &format!(",\"on device\":{},\"on stream\":{}", device.0, self.tracks.stream_number(call.stream));
-        }
-        match call.op {
-            Op::Launch(kernel) if kernel.name != NameId::NONE => {
-                args += &format!(",\"kernel\":{},{}", self.quoted(kernel.name), shape(&kernel));
-            }
-            Op::Copy(copy) if copy.bytes > 0 => {
-                args += &format!(",\"bytes\":{},\"kind\":\"{}\"", copy.bytes, copy_name(&copy));
-            }
-            Op::Fill { bytes: bytes @ 1.. } | Op::Alloc { bytes: bytes @ 1.., .. } => {
-                args += &format!(",\"bytes\":{bytes}")
-            }
-            _ => {}
-        }
-        args.extend((call.status != 0).then(|| format!(",\"error\":{}", call.status)));
-        args.extend(call.captured.then_some(",\"captured\":true"));
-        if call.continues {
-            return self.moment(event, "batched_copy", &name, &args);
-        }
-        let place = self.tracks.on_host(event.thread, event.begin, event.end);
-        self.slice(place, (event.begin, event.end), "cuda_runtime", &name, &args).map(|()| place)
+    fn track(&mut self, context: &mut Context, track: Track) -> io::Result<()> {
+        let tid = match track.owner {
+            // Perfetto takes thread 0 for the main thread.
+            _ if track.lane > 0 || track.owner == Owner::Thread(Thread(0)) => FIRST_MADE_UP_ID + track.index as u32,
+            Owner::Thread(thread) => thread.0,
+            Owner::Stream(_, stream) => context.stream_number(stream),
+        };
+        let place = Place { pid: self.pid(context, track.device())?, tid };
+        self.places.push(place);
+        self.label("thread_name", place, &context.track_name(track))
     }
 
-    fn range(&mut self, event: &Event) -> io::Result<()> {
-        let What::Range(range) = event.what else { return Ok(()) };
-        let category = match range.kind {
-            RangeKind::User | RangeKind::Step => "user_annotation",
-            RangeKind::Operator => "cpu_op",
-            RangeKind::Function => "python_function",
-        };
-        let name = self.quoted(range.name);
-        let args = if range.domain == NameId::NONE {
-            String::new()
-        } else {
-            format!("\"domain\":{}", self.quoted(range.domain))
-        };
-        if range.edge == Edge::Mark {
-            return self.moment(event, category, &name, &args).map(drop);
+    fn slice(&mut self, context: &mut Context, slice: &Slice) -> io::Result<()> {
+        let Slice { event, track, flows, cause, .. } = slice;
+        let (category, name) = context.label(&event.what);
+        let (category, name, place) = (category.name(), self.quoted(&name), self.places[track.index]);
+        let mut args = String::new();
+        for (key, value) in context.details(slice) {
+            let _ = match &value {
+                Value::Text(text) => write!(args, "\"{key}\":{},", self.quoted(text)),
+                _ => write!(args, "\"{key}\":{value},"),
+            };
         }
-        let place = self.tracks.on_host(event.thread, event.begin, event.end);
-        self.slice(place, (event.begin, event.end), category, &name, &args)
+        args.pop();
+        let time = Micros(context.time(event.begin));
+        let fields = format!("\"cat\":\"{category}\",\"name\":{name},{place},\"ts\":{time}");
+        if is_moment(event) {
+            return self.entry(format_args!("\"ph\":\"i\",\"s\":\"t\",{fields},\"args\":{{{args}}}"));
+        }
+        let length = Micros(event.end.since(event.begin));
+        self.entry(format_args!("\"ph\":\"X\",{fields},\"dur\":{length},\"args\":{{{args}}}"))?;
+        let Some(cause) = cause else { return Ok(()) };
+        let flow = format!("\"cat\":\"ac2g\",\"name\":\"ac2g\",\"id\":{}", flows.start);
+        let (caller, called) = (self.places[cause.track], Micros(context.time(cause.begin)));
+        self.entry(format_args!("\"ph\":\"s\",{flow},{caller},\"ts\":{called}"))?;
+        self.entry(format_args!("\"ph\":\"f\",\"bp\":\"e\",{flow},{place},\"ts\":{time}"))
     }
 
-    fn work(&mut self, timed: &Timed, origin: Option<Origin>) -> io::Result<()> {
-        let DeviceWork { device, stream, correlation, work } = timed.work;
-        let (category, name, detail) = match work {
-            Work::Kernel(kernel) => ("kernel", self.quoted(kernel.name), shape(&kernel)),
-            Work::Copy(copy) => ("gpu_memcpy", quote(&copy_name(&copy)).into(), format!("\"bytes\":{}", copy.bytes)),
-            Work::Fill { bytes } => ("gpu_memset", quote("Memset (Device)").into(), format!("\"bytes\":{bytes}")),
-            Work::Graph(graph) => ("kernel", quote("CUDA graph").into(), format!("\"graph id\":{}", graph.0)),
-        };
-        let place = self.tracks.on_device(&mut self.file.pids, timed);
-        let (device, stream, correlation) = (device.0, self.tracks.stream_number(stream), correlation.0);
-        let args = format!("\"device\":{device},\"stream\":{stream},\"correlation\":{correlation},{detail}");
-        self.slice(place, (timed.begin, timed.end), category, &name, &args)?;
-        let Some((caller, called)) = origin else { return Ok(()) };
-        // Each node of a graph needs a flow of its own.
-        self.file.flows += 1;
-        let flow = format!("\"cat\":\"ac2g\",\"name\":\"ac2g\",\"id\":{}", self.file.flows);
-        self.file.entry(format_args!("\"ph\":\"s\",{flow},{caller},\"ts\":{}", self.time(called)))?;
-        self.file.entry(format_args!("\"ph\":\"f\",\"bp\":\"e\",{flow},{place},\"ts\":{}", self.time(timed.begin)))
-    }
-
-    fn memory(&mut self, at: Nanos, change: &MemoryChange) -> io::Result<()> {
-        let (name, pid) = match change.device.filter(|_| change.kind != MemoryKind::Pinned) {
-            Some(device) => ("Memory", self.tracks.device_pid(&mut self.file.pids, device)),
-            None => ("Pinned memory", self.tracks.host_pid),
-        };
-        let (time, MemoryChange { allocated, reserved, .. }) = (self.time(at), change);
-        self.file.entry(format_args!(
+    fn memory(&mut self, context: &mut Context, event: &Event, change: &MemoryChange) -> io::Result<()> {
+        let (name, pid) = (memory_name(holder(change)), self.pid(context, holder(change))?);
+        let (time, MemoryChange { allocated, reserved, .. }) = (Micros(context.time(event.begin)), change);
+        self.entry(format_args!(
             "\"ph\":\"C\",\"name\":\"{name}\",\"pid\":{pid},\"tid\":0,\"ts\":{time},\
              \"args\":{{\"allocated\":{allocated},\"reserved\":{reserved}}}"
         ))
     }
 
-    fn slice(
-        &mut self,
-        place: Place,
-        (begin, end): (Nanos, Nanos),
-        category: &str,
-        name: &str,
-        args: &str,
-    ) -> io::Result<()> {
-        let (time, length) = (self.time(begin), Micros(end.since(begin)));
-        self.file.entry(format_args!(
-            "\"ph\":\"X\",\"cat\":\"{category}\",\"name\":{name},{place},\"ts\":{time},\"dur\":{length},\"args\":{{{args}}}"
-        ))
+    fn finish(&mut self) -> io::Result<()> {
+        self.out.write_all(b"\n]\n}\n")
     }
+}
 
-    fn moment(&mut self, event: &Event, category: &str, name: &str, args: &str) -> io::Result<Place> {
-        let (place, time) = (self.tracks.of_thread(event.thread), self.time(event.begin));
-        let fields = format_args!("\"cat\":\"{category}\",\"name\":{name},{place},\"ts\":{time},\"args\":{{{args}}}");
-        self.file.entry(format_args!("\"ph\":\"i\",\"s\":\"t\",{fields}")).map(|()| place)
-    }
-
-    fn labels(&mut self) -> io::Result<()> {
-        for (kind, place, name) in self.tracks.labels(self.process) {
-            let name = quote(&name);
-            self.file.entry(format_args!(
-                "\"ph\":\"M\",\"name\":\"{kind}\",{place},\"ts\":0,\"args\":{{\"name\":{name}}}"
-            ))?;
-        }
-        Ok(())
-    }
-
-    fn time(&self, moment: Nanos) -> Micros {
-        let since_1970 = i128::from(moment.0) + i128::from(self.process.identity.wall_offset_ns);
-        Micros((since_1970 - self.file.start_ns).clamp(0, u64::MAX.into()) as u64)
-    }
-
-    fn quoted(&mut self, name: NameId) -> std::rc::Rc<str> {
-        self.quoted.entry(name).or_insert_with(|| quote(&demangle(self.process.names.get(name))).into()).clone()
+impl Display for Place {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "\"pid\":{},\"tid\":{}", self.pid, self.tid)
     }
 }
 
@@ -255,20 +147,4 @@ impl Display for Micros {
 
 fn quote(text: &str) -> String {
     serde_json::Value::from(text).to_string()
-}
-
-fn shape(Kernel { grid, block, shared_bytes, .. }: &Kernel) -> String {
-    format!("\"grid\":{grid:?},\"block\":{block:?},\"shared memory\":{shared_bytes}")
-}
-
-fn copy_name(copy: &Transfer) -> String {
-    let host = if copy.pageable { "Pageable" } else { "Pinned" };
-    match copy.direction {
-        Direction::HostToDevice => format!("Memcpy HtoD ({host} -> Device)"),
-        Direction::DeviceToHost => format!("Memcpy DtoH (Device -> {host})"),
-        Direction::DeviceToDevice => "Memcpy DtoD (Device -> Device)".into(),
-        Direction::Peer => "Memcpy PtoP (Device -> Device)".into(),
-        Direction::HostToHost => "Memcpy HtoH".into(),
-        Direction::Unknown => "Memcpy".into(),
-    }
 }

@@ -4,6 +4,16 @@
 
 #[cfg(feature = "cli")]
 pub mod chrome;
+#[cfg(feature = "cli")]
+mod describe;
+#[cfg(feature = "cli")]
+pub mod parquet;
+#[cfg(feature = "cli")]
+pub mod perfetto;
 pub mod run_metadata;
 mod titles;
+#[cfg(feature = "cli")]
+mod tracks;
+#[cfg(feature = "cli")]
+pub mod walk;
 pub mod xspace;

@@ -12,7 +12,12 @@ QUERIES = {
     "slices": "select count(*) from slice where dur > 0",
     "kernel_ns": "select coalesce(sum(dur), 0) from slice where category = 'kernel'",
     "flows": """select count(*) from flow join slice call on call.id = slice_out join slice work on work.id = slice_in
-        where extract_arg(call.arg_set_id, 'args.correlation') = extract_arg(work.arg_set_id, 'args.correlation')""",
+        where extract_arg(call.arg_set_id, 'args.correlation') = extract_arg(work.arg_set_id, 'args.correlation')
+        or extract_arg(call.arg_set_id, 'debug.correlation') = extract_arg(work.arg_set_id, 'debug.correlation')""",
+    # Changes if a name goes with another slice's end, or a slice is nested otherwise. Equal extents may swap.
+    "shapes": """select sum(hash(coalesce(name, ''), category, ts, dur) % 1000003 + hash(ts, dur, depth) % 1000003)
+        from slice where dur > 0""",
+    "simulated": "select count(*) from process where name like '%simulated%'",
     "peak_bytes": "select cast(coalesce(max(value), 0) as int) from counter",
 }
 
