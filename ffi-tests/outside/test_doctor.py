@@ -100,6 +100,13 @@ def test_a_driver_that_crashes_does_not_take_doctor_with_it(tmp_path):
     assert ("ok", "preload") in found
 
 
+def test_a_cupti_that_crashes_is_told_apart_from_the_driver(tmp_path):
+    source = "#include <stdlib.h>\n__attribute__((constructor)) static void crash(void) { abort(); }"
+    found = doctor({"GPUTAP_CUPTI": library(tmp_path / "libcupti.so.13", source)}, "--simulate")
+    assert "crashed with SIGABRT while loading CUPTI" in found["warning", "cupti"]
+    assert ("problem", "driver") not in found
+
+
 def test_rivals_are_named_and_gputap_itself_is_none(tmp_path):
     other = library(tmp_path / "libother.so", "int InitializeInjection(void) { return 1; }")
     rivals = dict.fromkeys(["CUDA_INJECTION64_PATH", "NVTX_INJECTION64_PATH", "LD_PRELOAD"], other)

@@ -93,6 +93,15 @@ def test_nvidias_assembler_accepts_the_kernels(tmp_path):
     assert b".text.linger" in (tmp_path / "cubin").read_bytes()
 
 
+@pytest.mark.parametrize("major", [12, 13])
+@pytest.mark.parametrize(("name", "scenario"), [("driver", "calls"), ("probes", "elapsed_time")])
+def test_programs_linked_with_the_simulator_find_every_function_in_nvidias_driver(tmp_path, name, scenario, major):
+    flags = [f"-I{support.ROOT}/include", support.SIM / "libcuda.so.1"]
+    program = support.compile_c(CHECK / f"programs/{name}.c", tmp_path / name, *flags, cuda=major)
+    env = {"LD_LIBRARY_PATH": support.real_driver(major).parent, "LD_BIND_NOW": "1", "CUDA_VISIBLE_DEVICES": ""}
+    assert "cuInit(0) gave 100" in support.run([program, scenario], env, expect=1).stderr
+
+
 def test_an_interrupted_check_leaves_its_result_and_nothing_else(bundle, tmp_path):
     (tmp_path / "scratch").mkdir()
     command = [sys.executable, bundle, "-o", tmp_path, "--simulate", "doctor", "driver-killed", "driver-launch-cost"]

@@ -86,3 +86,22 @@ fn about_leftovers(folder: &Path) -> Option<Finding> {
         format!("they hold those traces' last events, so report on or export them first; then: rm {}", paths.join(" "));
     (!left.is_empty()).then(|| Finding::warning("ring", found, advice))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::Level;
+    use super::*;
+
+    #[test]
+    fn the_ring_shrinks_with_the_room_and_then_goes_private() {
+        for (free, level, words) in [
+            (u64::MAX, Level::Fine, "has no limit"),
+            (1 << 30, Level::Fine, "a ring of 16.0 MiB"),
+            (64 << 20, Level::Warning, "a ring of 4.00 MiB"),
+            (1 << 20, Level::Warning, "private memory"),
+        ] {
+            let finding = about_room(Path::new("/dev/shm"), Ok(free));
+            assert!(finding.level == level && finding.found.contains(words), "{finding:?}");
+        }
+    }
+}
