@@ -5,27 +5,41 @@
 
 #![forbid(unsafe_code)]
 
+mod causes;
+mod diagnose;
+mod durations;
 mod finding;
+mod habits;
+mod host;
 mod join;
+mod meaning;
 pub mod names;
 mod ranges;
+mod stalls;
+mod steps;
 mod summary;
 mod survey;
 mod tally;
 #[cfg(test)]
 mod tests;
 mod timeline;
+mod timing;
 pub mod units;
+mod verdict;
 
+use std::collections::BTreeMap;
 use std::io;
 
+use self::diagnose::Diagnosis;
 pub use self::finding::{Finding, FindingKind, Span};
+use self::habits::Habits;
+use self::host::Host;
 pub use self::join::{Join, Timed};
-use self::ranges::{Enclosing, RangeSet};
+use self::ranges::Enclosing;
+use self::steps::{Candidates, MAX_STEPS};
 pub use self::summary::*;
 pub use self::survey::Survey;
 use self::tally::Tally;
-use self::timeline::Timelines;
 use crate::event::*;
 use crate::import::Trace;
 
@@ -33,82 +47,59 @@ pub fn summarize(trace: &Trace) -> io::Result<Summary> {
     summarize_with(trace, Survey::default())
 }
 
-/// What device work needs to know of the call that asked for it.
-#[derive(Clone, Copy)]
-struct Origin {
-    begin: Nanos,
-    kernel: NameId,
-    ranges: RangeSet,
-}
-
 fn summarize_with(trace: &Trace, mut survey: Survey) -> io::Result<Summary> {
-    let (mut tally, mut enclosing) = (Tally::new(trace.counting()), Enclosing::default());
-    let mut open = OpenRanges::default();
-    let process = trace.replay(|event, _| {
+    let (mut tally, mut enclosing, mut open) =
+        (Tally::new(trace.counting()), Enclosing::default(), OpenRanges::default());
+    let (mut host, mut habits, mut candidates) = (Host::default(), Habits::default(), Candidates::default());
+    let process = trace.replay(|event, process| {
         survey.add(event);
-        if let What::Range(range) = event.what {
-            let Some(whole) = open.join(event) else { return };
-            tally.add(&whole);
-            if range.edge != Edge::Pop {
-                enclosing.learn(&whole);
+        match &event.what {
+            What::Range(range) => {
+                let Some(whole) = open.join(event) else { return };
+                tally.add(&whole);
+                host.add(&whole);
+                candidates.add(&whole, &process.names);
+                if range.edge != Edge::Pop {
+                    enclosing.learn(&whole);
+                }
             }
-        } else {
-            tally.add(event);
+            What::Call(call) => {
+                tally.add(event);
+                host.add(event);
+                habits.add(event, call);
+            }
+            _ => tally.add(event),
         }
     })?;
     for unclosed in open.close_all(process.last_seen) {
         tally.add(&unclosed);
+        host.add(&unclosed);
         // Only a range from `Start` has an id.
         if matches!(unclosed.what, What::Range(Range { id: 1.., .. })) {
             enclosing.learn(&unclosed);
         }
     }
-    let mut timelines = Timelines::default();
+    host.index(&process.names);
+    let (mut steps, mut devices) = (candidates.choose(&process.names), BTreeMap::new());
     if survey.has_device_times() {
-        time(trace, survey, enclosing, &mut tally, &mut timelines)?;
+        let known = timing::Known { process: &process, survey, enclosing, host: &host };
+        devices = timing::time(trace, known, &mut tally, &mut steps)?;
     }
-    Ok(tally.finish(process, timelines))
-}
 
-/// The second pass, which ties device work to its calls.
-fn time(
-    trace: &Trace,
-    survey: Survey,
-    mut enclosing: Enclosing,
-    tally: &mut Tally,
-    timelines: &mut Timelines,
-) -> io::Result<()> {
-    let mut join = Join::new(survey);
-    let mut in_sets = Vec::<Option<u64>>::new();
-    let mut take = |timelines: &mut Timelines, timed: Timed, origin: Option<Origin>| {
-        timelines.add(&timed, origin.map(|origin| origin.begin));
-        tally.add_time(&timed, origin.map_or(NameId::NONE, |origin| origin.kernel));
-        if let Some(Origin { ranges: RangeSet(set), .. }) = origin {
-            in_sets.resize(in_sets.len().max(set as usize + 1), None);
-            add_ns(&mut in_sets[set as usize], timed.duration_ns());
-        }
-    };
-    enclosing.rewind();
-    trace.replay(|event, _| {
-        if let What::Range(range) = event.what {
-            enclosing.follow(event.thread, range);
-        }
-        let origin = |call: &Call| Origin {
-            begin: event.begin,
-            kernel: if let Op::Launch(kernel) = call.op { kernel.name } else { NameId::NONE },
-            ranges: enclosing.at(event.thread, event.begin),
-        };
-        if let Some(settled) = join.add(event, origin, |timed, origin| take(timelines, timed, origin)) {
-            timelines.settle(settled);
-        }
-    })?;
-    join.finish(|timed, origin| take(timelines, timed, origin));
-    for (names, device_ns) in
-        enclosing.sets().filter_map(|(set, names)| Some((names, (*in_sets.get(set.0 as usize)?)?)))
-    {
-        names.iter().for_each(|&name| tally.add_range_time(name, device_ns));
+    let mut summary = tally.finish(process, devices.iter().map(|(&device, (usage, _))| (device, *usage)));
+    summary.origin = trace.origin().or(summary.first_seen).unwrap_or_default();
+    summary.steps = steps.rows;
+    summary.warnings.extend(steps.cut_short.then(|| format!("only the first {MAX_STEPS} steps are listed and judged")));
+    for (&device, (_, causes)) in &devices {
+        summary.gaps.extend(causes.longest.iter().map(|&(span, host_late_ns, place)| {
+            let host = place.names().map(|name| summary.process.names.get(name).into()).collect();
+            GapRow { device, span, host_late_ns, host }
+        }));
     }
-    Ok(())
+    summary.gaps.sort_by_key(|gap| std::cmp::Reverse(gap.span.duration_ns()));
+    summary.findings = Diagnosis { summary: &summary, devices: &devices, host: &host, habits: &habits }.findings();
+    summary.verdict = verdict::verdict(&summary, trace.origin().is_some());
+    Ok(summary)
 }
 
 /// Adds to a sum that is unknown until it has a part.

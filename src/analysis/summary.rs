@@ -2,14 +2,18 @@
 
 use serde::Serialize;
 
+use super::durations::median;
+use super::steps::paces;
 use super::{Finding, Span};
-use crate::event::{Device, Direction, Nanos, Process};
+use crate::event::{Device, Direction, Nanos, Process, Thread};
 
 #[derive(Clone, Debug)]
 pub struct Summary {
     pub process: Process,
     /// The begin of the earliest event.
     pub first_seen: Option<Nanos>,
+    /// The begin of the earliest event before any filter. The times that people see and give count from here.
+    pub origin: Nanos,
     /// A few plain sentences, the most important first.
     pub verdict: Vec<String>,
     /// The most time at stake first.
@@ -21,6 +25,8 @@ pub struct Summary {
     /// The longest first, then the most frequent. So are `ranges`.
     pub kernels: Vec<KernelRow>,
     pub copies: Vec<CopyRow>,
+    /// The bytes of the timed copies that pinning would speed up.
+    pub pageable_bytes: u64,
     pub ranges: Vec<RangeRow>,
     /// The longest first.
     pub waits: Vec<WaitRow>,
@@ -110,6 +116,7 @@ pub struct WaitRow {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct StepRow {
     pub name: String,
+    pub thread: Thread,
     pub host: Span,
     /// The sum over its work.
     pub device_ns: Option<u64>,
@@ -185,6 +192,22 @@ impl Usage {
 }
 
 impl Summary {
+    pub fn duration_ns(&self) -> Option<u64> {
+        self.first_seen.map(|first| self.process.last_seen.since(first))
+    }
+
+    /// How long the median step takes, its device work included.
+    pub fn step_ns(&self) -> Option<u64> {
+        median(paces(&self.steps).iter().map(Span::duration_ns))
+    }
+
+    /// The timed devices, less those that did under a tenth of the busiest one's work.
+    pub fn working_devices(&self) -> impl Iterator<Item = &DeviceRow> {
+        let busy_ns = |row: &DeviceRow| row.usage.map(|usage| usage.busy_ns);
+        let most_ns = self.devices.iter().filter_map(busy_ns).max().unwrap_or(0);
+        self.devices.iter().filter(move |row| busy_ns(row).is_some_and(|ns| ns >= most_ns / 10))
+    }
+
     pub fn copied_bytes(&self, direction: Direction) -> u64 {
         self.copies.iter().find(|row| row.direction == direction).map_or(0, |row| row.bytes)
     }

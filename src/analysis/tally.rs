@@ -3,14 +3,44 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use roaring::RoaringTreemap;
 use rustc_hash::FxHashMap;
 
+use super::durations::Durations;
 use super::ranges::is_named_by_program;
 use super::summary::*;
-use super::timeline::Timelines;
 use super::{Timed, add_ns};
 use crate::event::*;
 use crate::import::Counting;
+
+/// A smaller copy's time is mostly latency, pinned or not.
+const LARGE_COPY_BYTES: u64 = 64 << 10;
+
+pub fn is_worth_pinning(copy: Transfer) -> bool {
+    copy.pageable && copy.bytes >= LARGE_COPY_BYTES
+}
+
+/// What the call behind some device work said that it asked for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Asked {
+    Kernel(NameId),
+    Graph(GraphId),
+    CopyOrFill,
+    /// The call is missing, or says nothing of work.
+    Unknown,
+}
+
+impl Asked {
+    #[inline]
+    pub fn of(op: Op) -> Self {
+        match op {
+            Op::Launch(kernel) => Self::Kernel(kernel.name),
+            Op::GraphLaunch(graph) => Self::Graph(graph),
+            Op::Copy(_) | Op::Fill { .. } => Self::CopyOrFill,
+            _ => Self::Unknown,
+        }
+    }
+}
 
 #[derive(Default)]
 pub struct Tally {
@@ -19,7 +49,8 @@ pub struct Tally {
     calls: Classes<Spent>,
     captured_calls: u64,
     failures: BTreeMap<(NameId, i32), u64>,
-    kernels: FxHashMap<NameId, Ran>,
+    kernels: FxHashMap<NameId, (Ran, Durations)>,
+    waits: FxHashMap<NameId, (Spent, Durations)>,
     copies: BTreeMap<Direction, CopyRow>,
     /// The launches of each graph, which are multiplied out at the end.
     graphs: FxHashMap<(GraphId, Option<Device>), u64>,
@@ -27,6 +58,11 @@ pub struct Tally {
     devices: BTreeMap<Device, DeviceRow>,
     peak_pinned_bytes: Option<u64>,
     untimed_work: u64,
+    pageable_bytes: u64,
+    /// The launches of unknown graphs whose device records said what they held.
+    revealed_graphs: RoaringTreemap,
+    /// The peer copies that have a time. One that passes through the host has two records.
+    timed_peer_copies: RoaringTreemap,
 }
 
 fn add(sum: &mut u64, more: u64) {
@@ -87,6 +123,11 @@ impl Tally {
                 class.count += 1;
                 add(&mut class.host_ns, host_ns);
             }
+            if let Op::Wait(_) = call.op {
+                let (spent, durations) = self.waits.entry(call.api).or_default();
+                *spent = Spent { count: spent.count + 1, host_ns: spent.host_ns.saturating_add(host_ns) };
+                durations.add(host_ns);
+            }
             if call.status != 0 {
                 *self.failures.entry((call.api, call.status)).or_default() += 1;
             } else if call.captured {
@@ -105,7 +146,7 @@ impl Tally {
         match work {
             Work::Kernel(kernel) => {
                 add(&mut on_device.kernels, times);
-                add(&mut self.kernels.entry(kernel.name).or_default().count, times);
+                add(&mut self.kernels.entry(kernel.name).or_default().0.count, times);
             }
             Work::Copy(transfer) => {
                 add(&mut on_device.memcpys, times);
@@ -137,22 +178,46 @@ impl Tally {
         }
     }
 
-    /// `launched` is the kernel that the work's call named, if any. The time goes where that call was counted.
+    /// The time goes where the work's call was counted. Work that no call accounts for is counted now.
+    /// Returns the name that a kernel was counted under.
     #[inline]
-    pub fn add_time(&mut self, timed: &Timed, launched: NameId) {
-        match timed.work.work {
+    pub fn add_time(&mut self, timed: &Timed, asked: Asked, process: &Process) -> NameId {
+        let DeviceWork { device, correlation, work, .. } = timed.work;
+        let by_call = self.counting == Counting::Calls && correlation != Correlation::NONE;
+        match asked {
+            _ if !by_call || matches!(work, Work::Graph(_)) => {}
+            Asked::Unknown => self.count(work, Some(device), 1),
+            Asked::Graph(graph) if !process.graphs.contains_key(&graph) => {
+                self.revealed_graphs.insert(correlation.0);
+                self.count(work, Some(device), 1);
+            }
+            _ => {}
+        }
+        match work {
             Work::Kernel(kernel) => {
-                let by_call = self.counting == Counting::Calls && launched != NameId::NONE;
-                let name = if by_call { launched } else { kernel.name };
-                self.kernels.entry(name).or_default().add_time(timed.duration_ns());
+                let name = match asked {
+                    Asked::Kernel(launched) if by_call && launched != NameId::NONE => launched,
+                    _ => kernel.name,
+                };
+                let (ran, durations) = self.kernels.entry(name).or_default();
+                ran.add_time(timed.duration_ns());
+                durations.add(timed.duration_ns());
+                return name;
             }
             Work::Copy(transfer) => {
+                let may_be_half = by_call && asked == Asked::CopyOrFill && transfer.direction == Direction::Peer;
+                let is_second_half = may_be_half && !self.timed_peer_copies.insert(correlation.0);
+                add(&mut self.pageable_bytes, if is_worth_pinning(transfer) { transfer.bytes } else { 0 });
                 let row = self.copy_row(transfer);
-                row.ran.add_time(timed.duration_ns());
-                add(&mut row.timed_bytes, transfer.bytes);
+                add_ns(&mut row.ran.total_ns, timed.duration_ns());
+                if !is_second_half {
+                    row.ran.timed += 1;
+                    add(&mut row.timed_bytes, transfer.bytes);
+                }
             }
             Work::Fill { .. } | Work::Graph(_) => {}
         }
+        NameId::NONE
     }
 
     pub fn add_range_time(&mut self, name: NameId, device_ns: u64) {
@@ -161,7 +226,7 @@ impl Tally {
 
     /// Counts what the launched graphs held, and returns the number of launches whose graph is unknown.
     fn count_graphs(&mut self, process: &Process) -> u64 {
-        let mut unknown = 0;
+        let mut unknown = 0u64;
         for ((id, device), times) in std::mem::take(&mut self.graphs) {
             let Some(graph) = process.graphs.get(&id) else {
                 unknown += times;
@@ -172,10 +237,10 @@ impl Tally {
             let fills = graph.fills.iter().map(|&bytes| Work::Fill { bytes });
             kernels.chain(copies).chain(fills).for_each(|work| self.count(work, device, times));
         }
-        unknown
+        unknown.saturating_sub(self.revealed_graphs.len())
     }
 
-    pub fn finish(mut self, process: Process, timelines: Timelines) -> Summary {
+    pub fn finish(mut self, process: Process, usages: impl Iterator<Item = (Device, Usage)>) -> Summary {
         let mut warnings = process.warnings.clone();
         if let launches @ 1.. = self.count_graphs(&process) {
             warnings
@@ -184,7 +249,7 @@ impl Tally {
         if let untimed @ 1.. = self.untimed_work {
             warnings.push(format!("{untimed} device records have no valid times, and are left out of every time"));
         }
-        for (device, usage) in timelines.finish() {
+        for (device, usage) in usages {
             self.devices.entry(device).or_default().usage = Some(usage);
         }
         let name = |id| process.names.get(id).to_owned();
@@ -194,11 +259,21 @@ impl Tally {
         let mut ranges: Vec<_> = self.ranges.into_iter().map(|(id, row)| RangeRow { name: name(id), ..row }).collect();
         let weight = |row: &RangeRow| Reverse((row.host_ns, row.count));
         ranges.sort_by(|one, other| (weight(one), &one.name).cmp(&(weight(other), &other.name)));
+        let wait = |(api, (spent, durations)): (_, (Spent, Durations))| WaitRow {
+            name: name(api),
+            count: spent.count,
+            total_ns: spent.host_ns,
+            spread: durations.spread(),
+        };
+        let mut waits: Vec<_> = self.waits.into_iter().map(wait).collect();
+        waits.sort_by(|one, other| (other.total_ns, &one.name).cmp(&(one.total_ns, &other.name)));
         Summary {
             first_seen: self.first_seen,
             verdict: Vec::new(),
             findings: Vec::new(),
-            waits: Vec::new(),
+            origin: Nanos::default(),
+            pageable_bytes: self.pageable_bytes,
+            waits,
             steps: Vec::new(),
             gaps: Vec::new(),
             calls: self.calls,
@@ -216,16 +291,17 @@ impl Tally {
 }
 
 /// Several symbols can demangle to one name.
-fn kernel_rows(kernels: FxHashMap<NameId, Ran>, names: &Names) -> Vec<KernelRow> {
-    let mut by_name = BTreeMap::<String, Ran>::new();
-    for (name, ran) in kernels {
-        let sum = by_name.entry(demangle(names.get(name)).into_owned()).or_default();
+fn kernel_rows(kernels: FxHashMap<NameId, (Ran, Durations)>, names: &Names) -> Vec<KernelRow> {
+    let mut by_name = BTreeMap::<String, (Ran, Durations)>::new();
+    for (name, (ran, durations)) in kernels {
+        let (sum, all) = by_name.entry(demangle(names.get(name)).into_owned()).or_default();
+        all.merge(durations);
         add(&mut sum.count, ran.count);
         add(&mut sum.timed, ran.timed);
         ran.total_ns.into_iter().for_each(|ns| add_ns(&mut sum.total_ns, ns));
     }
     let mut rows: Vec<_> =
-        by_name.into_iter().map(|(name, ran)| KernelRow { name, ran, spread: Spread::default() }).collect();
+        by_name.into_iter().map(|(name, (ran, all))| KernelRow { name, ran, spread: all.spread() }).collect();
     rows.sort_by_key(|row| Reverse((row.ran.total_ns, row.ran.count)));
     rows
 }

@@ -38,6 +38,11 @@ pub fn share(part: u64, whole: u64) -> String {
     if whole == 0 { UNKNOWN.into() } else { format!("{:.1}%", part as f64 * 100.0 / whole as f64) }
 }
 
+/// For a sentence.
+pub fn percent(part: u64, whole: u64) -> String {
+    format!("{:.0}%", part as f64 * 100.0 / whole.max(1) as f64)
+}
+
 fn scaled(mut value: f64, step: f64, units: &[&str]) -> String {
     let mut unit = 0;
     while value >= step - 0.5 && unit + 1 < units.len() {

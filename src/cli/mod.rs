@@ -9,6 +9,7 @@ mod doctor;
 mod export;
 mod input;
 mod install;
+mod progress;
 mod report;
 mod run;
 mod terminal;
@@ -51,6 +52,7 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
+    progress::show();
     let done = match Arguments::parse().command {
         Command::Run(arguments) => return run::main(arguments),
         Command::Report(arguments) => report::main(&arguments),

@@ -15,16 +15,17 @@ pub struct Found {
     pub warnings: Vec<String>,
 }
 
-/// A folder's gputap traces, or if it has none, its JSON files: beside ours, those tell of the same work again.
+/// A folder's gputap traces, or if it has none, its XSpace, or else its JSON: the later tell of the same work again.
 pub fn find(folder: &Path) -> io::Result<Found> {
     let mut paths = fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
     paths.retain(|path| path.is_file() && path.extension().is_none_or(|extension| extension != RING_EXTENSION));
     paths.sort();
-    let (mut found, mut json) = (Found::default(), Vec::new());
+    let (mut found, mut xspace, mut json) = (Found::default(), Vec::new(), Vec::new());
     let mut first_with = std::collections::HashMap::new();
     for path in paths {
         match File::open(&path).and_then(Content::open).and_then(|content| Ok((content.format()?, content))) {
             Ok((Format::Json, _)) => json.push(path),
+            Ok((Format::XSpace, _)) => xspace.push(path),
             Ok((Format::Native, content)) => {
                 let start = reader::read_start(content).ok().flatten();
                 let key = start.map(|start| prost::Message::encode_to_vec(&start));
@@ -40,7 +41,7 @@ pub fn find(folder: &Path) -> io::Result<Found> {
         }
     }
     if found.files.is_empty() {
-        found.files = json;
+        found.files = if xspace.is_empty() { json } else { xspace };
     }
     Ok(found)
 }

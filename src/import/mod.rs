@@ -2,22 +2,33 @@
 
 #![forbid(unsafe_code)]
 
+mod filter;
 mod folder;
 mod json;
 mod kineto;
+pub mod progress;
 mod sniff;
 mod spool;
+mod xspace;
 
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
+use self::filter::Selection;
+pub use self::filter::{Filter, Windows};
 pub use self::folder::{Found, find};
+use self::progress::{Pass, Progress, Watched};
 use self::sniff::{Content, Format};
 use self::spool::Spool;
-use crate::event::{Event, Process};
+use crate::event::{Event, Identity, Nanos, Process};
 use crate::format::reader;
 use crate::format::recover::RingCopy;
+
+/// CUTLASS's kernels have the longest real names, of some tens of kilobytes.
+const MAX_NAME_BYTES: usize = 1 << 20;
+const EVENTS_PER_NEWS: u64 = 1 << 16;
 
 /// Which events say how much work there was.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -33,26 +44,31 @@ pub enum Counting {
 pub struct Trace {
     events: Events,
     counting: Counting,
+    selection: Option<Box<Selection>>,
+    /// How many events there are, once a replay has counted them.
+    length: OnceLock<u64>,
 }
 
 enum Events {
     Plain(PathBuf),
     Gzipped(PathBuf),
-    /// From what cannot be read twice, or would be slow to: a pipe, a running process, JSON.
+    /// From what cannot be read twice, or would be slow to: a pipe, a running process, another tool's file.
     Spooled(Spool, Box<Process>),
 }
 
 impl Trace {
     pub fn open(path: &Path) -> io::Result<Self> {
         let file = File::open(path)?;
-        let rereadable = file.metadata()?.is_file();
-        let mut content = Content::open(file)?;
+        let total = Some(file.metadata()?).filter(|metadata| metadata.is_file()).map(|metadata| metadata.len());
+        let (rereadable, _pass) = (total.is_some(), Pass);
+        let mut content = Content::open(Watched { file, done: 0, total })?;
         let mut spool = Spool::in_given_order();
         let events = match content.format()? {
-            Format::Json => {
-                let (spool, mut process) = kineto::read(&mut content)?;
+            format @ (Format::Json | Format::XSpace) => {
+                let read = if format == Format::Json { kineto::read } else { xspace::read };
+                let (spool, mut process) = read(&mut content)?;
                 process.warnings.extend(content.damage());
-                return Ok(Self { events: Events::Spooled(spool, process.into()), counting: Counting::DeviceRecords });
+                return Ok(Self::new(Events::Spooled(spool, process.into()), Counting::DeviceRecords));
             }
             Format::Native if !rereadable => {
                 let process = read_native(content, |event, _| spool.push(event))?;
@@ -65,14 +81,48 @@ impl Trace {
             }
             Format::Native => Events::Plain(path.into()),
         };
-        Ok(Self { events, counting: Counting::Calls })
+        Ok(Self::new(events, Counting::Calls))
+    }
+
+    fn new(events: Events, counting: Counting) -> Self {
+        Self { events, counting, selection: None, length: OnceLock::new() }
+    }
+
+    /// From now on, replays give only what the filter keeps.
+    pub fn filtered(mut self, filter: &Filter) -> io::Result<Self> {
+        if *filter != Filter::default() {
+            self.selection = Some(Selection::new(&self, filter)?.into());
+        }
+        Ok(self)
+    }
+
+    /// If there is a filter, the begin of the first event without it.
+    pub fn origin(&self) -> Option<Nanos> {
+        self.selection.as_ref().map(|selection| selection.origin)
+    }
+
+    /// The instances of the range that the filter names.
+    pub fn windows(&self) -> &Windows {
+        static NONE: Windows = Windows::NONE;
+        self.selection.as_ref().map_or(&NONE, |selection| &selection.windows)
+    }
+
+    /// Which process it is. This reads no events.
+    pub fn identity(&self) -> io::Result<Identity> {
+        match &self.events {
+            Events::Spooled(_, process) => Ok(process.identity.clone()),
+            Events::Plain(path) | Events::Gzipped(path) => {
+                let start = reader::read_start(Content::open(File::open(path)?)?)?;
+                Ok(start.map(|start| start.identity).unwrap_or_default())
+            }
+        }
     }
 
     #[cfg(test)]
     pub fn of(process: Process, events: &[Event], counting: Counting) -> Self {
         let mut spool = Spool::in_given_order();
         events.iter().for_each(|event| spool.push(event));
-        Self { events: Events::Spooled(spool.finish().unwrap(), process.into()), counting }
+        Self::new(Events::Spooled(spool.finish().unwrap(), process.into()), counting)
     }
 
     pub fn counting(&self) -> Counting {
@@ -81,6 +131,26 @@ impl Trace {
 
     /// Gives `visit` every event, and returns all else that is known of the process.
     pub fn replay(&self, mut visit: impl FnMut(&Event, &Process)) -> io::Result<Process> {
+        match &self.selection {
+            Some(selection) => selection.replay(self, &mut visit),
+            None => self.replay_all(visit),
+        }
+    }
+
+    fn replay_all(&self, mut visit: impl FnMut(&Event, &Process)) -> io::Result<Process> {
+        let (mut done, total, _pass) = (0, self.length.get().copied(), Pass);
+        let process = self.read(|event, process| {
+            visit(event, process);
+            done += 1;
+            if done % EVENTS_PER_NEWS == 0 {
+                progress::tell(Progress::Events { done, total });
+            }
+        })?;
+        self.length.get_or_init(|| done);
+        Ok(process)
+    }
+
+    fn read(&self, mut visit: impl FnMut(&Event, &Process)) -> io::Result<Process> {
         match &self.events {
             Events::Plain(path) => reader::read(path, visit),
             Events::Gzipped(path) => read_native(Content::open(File::open(path)?)?, visit),

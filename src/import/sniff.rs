@@ -1,11 +1,10 @@
 //! Tells what a file is from its first bytes, looking through gzip.
 
-use std::fs::File;
 use std::io::{self, Cursor, Read};
 
 use flate2::read::MultiGzDecoder;
 
-use super::no_trace;
+use super::{no_trace, xspace};
 use crate::format::reader;
 
 const HEAD_BYTES: u64 = 4096;
@@ -38,6 +37,7 @@ const OTHERS: &[(&[u8], &str)] = &[
 pub enum Format {
     Native,
     Json,
+    XSpace,
 }
 
 /// A file's bytes, decompressed and without a byte-order mark. Damaged gzip data reads as the end of the file.
@@ -49,7 +49,7 @@ pub struct Content {
 }
 
 impl Content {
-    pub fn open(file: File) -> io::Result<Self> {
+    pub fn open(file: impl Read + 'static) -> io::Result<Self> {
         let mut content = Self::with_head(Box::new(file), false)?;
         if content.head.get_ref().starts_with(GZIP) {
             content = Self::with_head(Box::new(MultiGzDecoder::new(content)), true)?;
@@ -81,6 +81,9 @@ impl Content {
         if reader::is_trace(head) {
             return Ok(Format::Native);
         }
+        if xspace::is_xspace(head) {
+            return Ok(Format::XSpace);
+        }
         let seems = match OTHERS.iter().find(|(start, _)| text.starts_with(start)) {
             Some((_, seems)) => seems,
             None if matches!(text.first(), Some(b'{' | b'[')) => return Ok(Format::Json),
@@ -95,7 +98,7 @@ impl Content {
                 let start: String = String::from_utf8_lossy(first_line).chars().take(40).collect();
                 &format!("plain text, which begins \"{start}\"")
             }
-            None if head[0] == b'\n' => "a protocol buffer, such as XSpace, RunMetadata or a Perfetto trace",
+            None if head[0] == b'\n' => "a protocol buffer, such as RunMetadata or a Perfetto trace",
             None => "binary data of an unknown kind",
         };
         Err(no_trace(format_args!("seems to be {seems}")))

@@ -33,7 +33,7 @@ pub fn main(Arguments { output }: Arguments) -> Result {
     if ended != Ended::Exited(0) {
         return Err(format!("the demo's program failed: {ended:?}"));
     }
-    report::main(&report::Arguments { json: false, trace: folder.into() })?;
+    report::main(&report::Arguments { json: false, trace: folder.into(), filters: Default::default() })?;
     let next = "that ran on the simulated driver; trace your own program with: gputap run -- COMMAND";
     terminal::say(outcome.filter(|_| output.is_some()).unwrap_or(next.into()));
     Ok(())

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use serde::Serialize;
 
 use super::{Entry, direction, ending};
-use crate::analysis::{self, Classes, DeviceRow, Failure, KernelRow, Ran, RangeRow};
+use crate::analysis::{self, Classes, DeviceRow, Failure, FindingKind, KernelRow, Ran, RangeRow, Span, WaitRow};
 use crate::cli::terminal;
 use crate::event::{self, Direction};
 
@@ -29,6 +29,8 @@ struct Process<'a> {
     duration_ns: Option<u64>,
     dropped: u64,
     warnings: &'a [String],
+    verdict: &'a [String],
+    findings: Vec<Finding<'a>>,
     open_calls: Vec<OpenCall<'a>>,
     device_timing: Vec<Timing<'a>>,
     calls: Classes<u64>,
@@ -38,8 +40,48 @@ struct Process<'a> {
     memcpys: Vec<Memcpys>,
     kernels: &'a [KernelRow],
     ranges: &'a [RangeRow],
+    waits: &'a [WaitRow],
+    steps: Vec<Step<'a>>,
+    gaps: Vec<Gap<'a>>,
     devices: Vec<Device<'a>>,
     peak_pinned_bytes: Option<u64>,
+}
+
+#[derive(Serialize)]
+struct When {
+    start_ns: u64,
+    duration_ns: u64,
+}
+
+#[derive(Serialize)]
+struct Finding<'a> {
+    kind: FindingKind,
+    title: &'a str,
+    at_stake_ns: u64,
+    evidence: &'a [String],
+    responsible: Option<&'a str>,
+    advice: &'a str,
+    device: Option<u16>,
+    #[serde(flatten)]
+    seen: When,
+}
+
+#[derive(Serialize)]
+struct Step<'a> {
+    name: &'a str,
+    #[serde(flatten)]
+    host: When,
+    device_ns: Option<u64>,
+    idle_ns: Option<u64>,
+}
+
+#[derive(Serialize)]
+struct Gap<'a> {
+    device: u16,
+    #[serde(flatten)]
+    span: When,
+    host_late_ns: Option<u64>,
+    host: &'a [String],
 }
 
 #[derive(Serialize)]
@@ -95,8 +137,11 @@ struct Idle {
 
 pub fn write(out: &mut dyn Write, report: &super::Report) -> io::Result<()> {
     let processes = report.processes.iter().map(process).collect();
-    let report = Report { simulated: report.simulated(), warnings: &report.warnings, processes };
-    let mut text = serde_json::to_string_pretty(&report)?;
+    write_inert(out, &Report { simulated: report.simulated(), warnings: &report.warnings, processes })
+}
+
+pub fn write_inert(out: &mut dyn Write, document: &impl Serialize) -> io::Result<()> {
+    let mut text = serde_json::to_string_pretty(document)?;
     // JSON may be printed on a terminal too. These characters occur only in strings, where an escape means the same.
     let acts = |letter| letter != '\n' && terminal::acts(letter);
     if text.contains(acts) {
@@ -110,8 +155,31 @@ fn known(text: &str) -> Option<&str> {
     Some(text).filter(|text| !text.is_empty())
 }
 
-fn process(entry: &Entry) -> Process<'_> {
+fn process<'a>(entry: &'a Entry) -> Process<'a> {
     let summary = &entry.summary;
+    let when = |span: Span| When { start_ns: span.begin.since(summary.origin), duration_ns: span.duration_ns() };
+    let finding = |it: &'a analysis::Finding| Finding {
+        kind: it.kind,
+        title: &it.title,
+        at_stake_ns: it.at_stake_ns,
+        evidence: &it.evidence,
+        responsible: it.responsible.as_deref(),
+        advice: &it.advice,
+        device: it.device.map(|device| device.0),
+        seen: when(it.seen),
+    };
+    let step = |it: &'a analysis::StepRow| Step {
+        name: &it.name,
+        host: when(it.host),
+        device_ns: it.device_ns,
+        idle_ns: it.idle_ns,
+    };
+    let gap = |it: &'a analysis::GapRow| Gap {
+        device: it.device.0,
+        span: when(it.span),
+        host_late_ns: it.host_late_ns,
+        host: &it.host,
+    };
     let (process, identity) = (&summary.process, &summary.process.identity);
     let open_call = |open: &event::OpenCall| OpenCall {
         name: process.names.get(open.call.api),
@@ -129,9 +197,11 @@ fn process(entry: &Entry) -> Process<'_> {
         file: entry.file.to_string_lossy().into_owned(),
         simulated: process.simulated,
         ending: ending(process).0,
-        duration_ns: entry.duration_ns(),
+        duration_ns: summary.duration_ns(),
         dropped: process.dropped,
         warnings: &summary.warnings,
+        verdict: &summary.verdict,
+        findings: summary.findings.iter().map(finding).collect(),
         open_calls: process.open_calls.iter().map(open_call).collect(),
         device_timing: entry.timing().into_iter().map(|(mode, reason)| Timing { mode, reason }).collect(),
         calls: summary.calls.map(|spent| spent.count),
@@ -145,6 +215,9 @@ fn process(entry: &Entry) -> Process<'_> {
         memcpys: summary.copies.iter().map(memcpys).collect(),
         kernels: &summary.kernels,
         ranges: &summary.ranges,
+        waits: &summary.waits,
+        steps: summary.steps.iter().map(step).collect(),
+        gaps: summary.gaps.iter().map(gap).collect(),
         devices: summary.devices.iter().map(|row| device(row, process)).collect(),
         peak_pinned_bytes: summary.peak_pinned_bytes,
     }

@@ -1,13 +1,15 @@
 //! `gputap report`: summarizes each process of a trace, for people or as JSON.
 
-mod json;
+mod answer;
+pub(super) mod json;
 pub(super) mod table;
 mod text;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use super::{Result, input, terminal};
+use super::input::Filters;
+use super::{Result, terminal};
 use crate::analysis::{self, Summary};
 use crate::event::{Direction, Ending, Process, TimingMode};
 use crate::import::Counting;
@@ -17,30 +19,32 @@ pub struct Arguments {
     /// Print JSON, with every row and whole names
     #[arg(long)]
     pub json: bool,
-    /// A trace folder or file, from gputap or from PyTorch's profiler
+    /// A trace folder or file, from gputap, PyTorch's profiler, TensorFlow or JAX
     pub trace: PathBuf,
+    #[command(flatten)]
+    pub filters: Filters,
 }
 
-struct Report {
+pub(super) struct Report {
     /// Run by run, oldest first, and in each by rank.
-    processes: Vec<Entry>,
-    warnings: Vec<String>,
+    pub processes: Vec<Entry>,
+    pub warnings: Vec<String>,
 }
 
-struct Entry {
+pub(super) struct Entry {
     file: PathBuf,
     imported: bool,
-    summary: Summary,
+    pub summary: Summary,
 }
 
 pub fn main(arguments: &Arguments) -> Result {
-    let report = Report::of(&arguments.trace)?;
+    let report = Report::of(&arguments.trace, &arguments.filters)?;
     terminal::print(|out| if arguments.json { json::write(out, &report) } else { text::write(out, &report) })
 }
 
 impl Report {
-    fn of(path: &Path) -> Result<Self> {
-        let read = input::each_process(path, |trace| Ok((trace.counting(), analysis::summarize(&trace)?)))?;
+    pub fn of(path: &Path, filters: &Filters) -> Result<Self> {
+        let read = filters.each_process(path, |trace| Ok((trace.counting(), analysis::summarize(&trace)?)))?;
         let entry =
             |(file, (counting, summary))| Entry { file, imported: counting == Counting::DeviceRecords, summary };
         let mut processes: Vec<_> = read.processes.into_iter().map(entry).collect();
@@ -74,10 +78,6 @@ impl Entry {
     fn started_ns(&self) -> i128 {
         let Summary { process, first_seen, .. } = &self.summary;
         i128::from(first_seen.unwrap_or(process.last_seen).0) + i128::from(process.identity.wall_offset_ns)
-    }
-
-    fn duration_ns(&self) -> Option<u64> {
-        self.summary.first_seen.map(|first| self.summary.process.last_seen.since(first))
     }
 
     /// Each device-timing mode in turn, with the reason for it.

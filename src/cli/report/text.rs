@@ -1,17 +1,20 @@
-//! The report for people: first what they must know about the trace, then the devices, then the tables.
+//! The report for people: the answer, then what they must know about the trace, the devices and the tables.
 
+use std::cmp::Reverse;
+use std::collections::HashSet;
 use std::io::{self, Write};
 
 use cudarc::driver::sys::CUresult;
 
-use super::{Entry, Report, direction, ending, table};
+use super::{Entry, Report, answer, direction, ending, table};
 use crate::analysis::units::{UNKNOWN, bytes, count, counted, rate, share, time, time_if_known};
-use crate::analysis::{CopyRow, DeviceRow, KernelRow, RangeRow, Summary, Usage, names};
+use crate::analysis::{CopyRow, DeviceRow, GapRow, KernelRow, RangeRow, StepRow, Summary, Usage, WaitRow, names};
 use crate::cli::terminal::inert;
 use crate::event::{Ending, Op, Process, demangle};
 
 /// The JSON has the rest.
 const MAX_ROWS: usize = 12;
+const MAX_GAPS: usize = 5;
 const BAR_WIDTH: u128 = 30;
 
 pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
@@ -23,8 +26,9 @@ pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
         if runs.len() > 1 {
             writeln!(out, "\n==== Run {number} of {} ====", runs.len())?;
         }
-        for (index, entry) in run.iter().enumerate() {
-            if index > 0 || !report.warnings.is_empty() {
+        answer::overview(out, run)?;
+        for entry in *run {
+            if run.len() > 1 || !report.warnings.is_empty() {
                 writeln!(out)?;
             }
             process(out, entry)?;
@@ -35,26 +39,75 @@ pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
 
 fn process(out: &mut dyn Write, entry: &Entry) -> io::Result<()> {
     let summary = &entry.summary;
-    heading(out, entry)?;
+    title(out, &summary.process)?;
+    answer::write(out, summary)?;
+    facts(out, entry)?;
     summary.devices.iter().try_for_each(|row| device(out, row, &summary.process))?;
-    if summary.devices.is_empty() {
-        writeln!(out, "\nThe trace holds no GPU work.")?;
-    }
     if let Some(peak) = summary.peak_pinned_bytes {
         writeln!(out, "\nPinned host memory: {} at its peak", bytes(peak))?;
     }
+    gaps(out, summary)?;
     kernels(out, &summary.kernels)?;
     table::write(out, "Copies", ["time", "count", "bytes", "rate"], summary.copies.iter().map(copy_row))?;
     calls(out, summary)?;
-    let rows = summary.ranges.iter().take(MAX_ROWS).map(|RangeRow { name, count: number, host_ns, device_ns }| {
+    let rows = summary.waits.iter().map(|WaitRow { name, count: number, total_ns, spread }| {
+        let [median, p99] = [spread.median_ns, spread.p99_ns].map(time_if_known);
+        ([time(*total_ns), count(*number), median, p99], names::range(name))
+    });
+    table::write(out, "Waits", ["time", "count", "median", "99%"], rows.take(MAX_ROWS))?;
+    ranges(out, summary)?;
+    steps(out, summary)
+}
+
+fn gaps(out: &mut dyn Write, summary: &Summary) -> io::Result<()> {
+    let several = summary.devices.len() > 1;
+    let working = |gap: &&GapRow| summary.working_devices().any(|row| row.device == gap.device);
+    let rows = summary.gaps.iter().filter(working).take(MAX_GAPS).map(|GapRow { device, span, host_late_ns, host }| {
+        let doing = match (host_late_ns, &host[..]) {
+            (None, _) => "unknown: the next operation's call is not in the trace".into(),
+            (Some(0), _) => "the host had already asked".into(),
+            (_, []) => "the host was in no range or call".into(),
+            (_, inside) => inside.iter().rev().map(|name| names::range(name)).collect::<Vec<_>>().join(" in "),
+        };
+        let device = if several { device.0.to_string() } else { UNKNOWN.into() };
+        (
+            [time(span.duration_ns()), time_if_known(*host_late_ns), time(span.begin.since(summary.origin)), device],
+            doing,
+        )
+    });
+    table::write(out, "Longest idle gaps, and where the host was", ["idle", "host late", "at", "GPU"], rows)
+}
+
+/// Numbered steps have a table of their own.
+fn ranges(out: &mut dyn Write, summary: &Summary) -> io::Result<()> {
+    let steps: HashSet<_> = summary.steps.iter().map(|step| &step.name).collect();
+    let ranges: Vec<_> = summary.ranges.iter().filter(|row| row.count > 1 || !steps.contains(&row.name)).collect();
+    let rows = ranges.iter().take(MAX_ROWS).map(|RangeRow { name, count: number, host_ns, device_ns }| {
         ([time(*host_ns), time_if_known(*device_ns), count(*number)], names::range(name))
     });
     table::write(out, "Ranges", ["on host", "on GPU", "count"], rows)?;
-    more(out, summary.ranges.len())
+    more(out, ranges.len())
 }
 
-fn heading(out: &mut dyn Write, entry: &Entry) -> io::Result<()> {
-    let (summary, process) = (&entry.summary, &entry.summary.process);
+/// Of many steps, the longest.
+fn steps(out: &mut dyn Write, summary: &Summary) -> io::Result<()> {
+    let mut steps: Vec<_> = (1..).zip(&summary.steps).collect();
+    steps.sort_by_key(|(_, step)| Reverse(step.host.duration_ns()));
+    steps.truncate(MAX_ROWS);
+    steps.sort_by_key(|&(number, _)| number);
+    let rows = steps.iter().map(|&(number, StepRow { name, host, device_ns, idle_ns, .. })| {
+        let at = time(host.begin.since(summary.origin));
+        (
+            [count(number), at, time(host.duration_ns()), time_if_known(*device_ns), time_if_known(*idle_ns)],
+            names::range(name),
+        )
+    });
+    let title = if summary.steps.len() > MAX_ROWS { "Longest steps" } else { "Steps" };
+    table::write(out, title, ["number", "at", "on host", "on GPU", "GPU idle"], rows)?;
+    more(out, summary.steps.len())
+}
+
+fn title(out: &mut dyn Write, process: &Process) -> io::Result<()> {
     let identity = &process.identity;
     let mut title = if identity.pid == 0 { "Process".into() } else { format!("Process {}", identity.pid) };
     title.extend(identity.rank.map(|rank| format!(", rank {rank}")));
@@ -62,8 +115,12 @@ fn heading(out: &mut dyn Write, entry: &Entry) -> io::Result<()> {
     title.extend(
         (!identity.command.is_empty()).then(|| format!(": {}", names::fitted(&identity.command.join(" "), 80))),
     );
-    writeln!(out, "{title}")?;
+    writeln!(out, "{title}{}", if process.simulated { " (simulated)" } else { "" })
+}
 
+fn facts(out: &mut dyn Write, entry: &Entry) -> io::Result<()> {
+    let (summary, process) = (&entry.summary, &entry.summary.process);
+    writeln!(out, "\nTrace")?;
     let mut fact = |label: &str, text: &str| writeln!(out, "  {label:<15}{}", inert(text));
     if process.simulated {
         fact("Driver", "simulated: no kernel ran, and no time here is a real GPU's")?;
@@ -71,7 +128,7 @@ fn heading(out: &mut dyn Write, entry: &Entry) -> io::Result<()> {
     if entry.imported {
         fact("Imported from", &entry.file.to_string_lossy())?;
     }
-    if let Some(ns) = entry.duration_ns() {
+    if let Some(ns) = summary.duration_ns() {
         fact("Traced for", &time(ns))?;
     }
     if !entry.imported {
@@ -175,12 +232,12 @@ fn device_time(out: &mut dyn Write, usage: Usage) -> io::Result<()> {
 
 fn kernels(out: &mut dyn Write, kernels: &[KernelRow]) -> io::Result<()> {
     let all_ns = kernels.iter().filter_map(|row| row.ran.total_ns).fold(0, u64::saturating_add);
-    let rows = kernels.iter().take(MAX_ROWS).map(|KernelRow { name, ran, .. }| {
+    let rows = kernels.iter().take(MAX_ROWS).map(|KernelRow { name, ran, spread }| {
         let part = ran.total_ns.map_or(UNKNOWN.into(), |ns| share(ns, all_ns));
-        let mean = ran.total_ns.map(|ns| ns / ran.timed.max(1));
-        ([time_if_known(ran.total_ns), part, count(ran.count), time_if_known(mean)], names::kernel(name))
+        let [median, p99] = [spread.median_ns, spread.p99_ns].map(time_if_known);
+        ([time_if_known(ran.total_ns), part, count(ran.count), median, p99], names::kernel(name))
     });
-    table::write(out, "Kernels", ["time", "share", "count", "mean"], rows)?;
+    table::write(out, "Kernels", ["time", "share", "count", "median", "99%"], rows)?;
     more(out, kernels.len())?;
     let untimed = kernels.iter().map(|row| row.ran.count.saturating_sub(row.ran.timed)).fold(0, u64::saturating_add);
     if all_ns > 0 && untimed > 0 {

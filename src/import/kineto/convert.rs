@@ -115,7 +115,14 @@ impl Converter {
                 if self.other_pid == 0 {
                     self.other_pid = integer(entry.pid).unwrap_or(0);
                 }
-                let kind = if entry.name.starts_with(b"ProfilerStep#") { RangeKind::Step } else { kind };
+                let kind = match kind {
+                    _ if entry.name.starts_with(b"ProfilerStep#") => RangeKind::Step,
+                    // In 2021 annotations were filed as operators. PyTorch's own look like `Optimizer.step#SGD.step`.
+                    RangeKind::Operator if entry.category == b"Operator" && entry.name.contains(&b'#') => {
+                        RangeKind::User
+                    }
+                    kind => kind,
+                };
                 What::Range(Range { kind, name, ..Range::default() })
             }
         };

@@ -10,13 +10,12 @@ use std::io::{self, Read};
 
 use self::convert::Converter;
 use self::entry::Entry;
+pub use self::names::operation;
 use super::json::{self, Scanned, Scanner, Stop, Stream};
-use super::no_trace;
 use super::spool::Spool;
+use super::{MAX_NAME_BYTES, no_trace};
 use crate::event::{Device, DeviceInfo, Ending, Process};
 
-/// CUTLASS's kernels have the longest real names, of some tens of kilobytes.
-const MAX_NAME_BYTES: usize = 1 << 20;
 /// A mend that fails can read far ahead, so a file that is all damage must not get one for each event.
 const MAX_FAILED_MENDS: u64 = 1000;
 

@@ -1,0 +1,96 @@
+//! Finds the iterations of the program's main loop, and sums the work of each.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
+
+use super::{Span, StepRow, add_ns, meaning};
+use crate::event::{Event, NameId, Names, Nanos, RangeKind, Thread, What};
+
+pub const MAX_STEPS: usize = 100_000;
+
+/// The ranges that may be steps. Those that are declared so have no family.
+#[derive(Default)]
+pub struct Candidates {
+    families: BTreeMap<Option<usize>, Vec<(Span, NameId, Thread)>>,
+    known: FxHashMap<NameId, Option<usize>>,
+}
+
+#[derive(Default)]
+pub struct Steps {
+    /// In order, and not overlapping.
+    pub rows: Vec<StepRow>,
+    pub cut_short: bool,
+    latest: usize,
+}
+
+impl Candidates {
+    /// Takes whole ranges.
+    pub fn add(&mut self, event: &Event, names: &Names) {
+        let What::Range(range) = event.what else { return };
+        let family = match range.kind {
+            _ if event.begin == event.end => return,
+            RangeKind::Step => None,
+            RangeKind::User => {
+                match *self.known.entry(range.name).or_insert_with(|| meaning::step_family(names.get(range.name))) {
+                    None => return,
+                    family => family,
+                }
+            }
+            _ => return,
+        };
+        let members = self.families.entry(family).or_default();
+        if members.len() <= MAX_STEPS {
+            members.push((Span { begin: event.begin, end: event.end }, range.name, event.thread));
+        }
+    }
+
+    /// Declared steps, or else the repeated family that covers most time.
+    pub fn choose(self, names: &Names) -> Steps {
+        let covered = |members: &[(Span, _, _)]| members.iter().map(|it| u128::from(it.0.duration_ns())).sum::<u128>();
+        let families = self.families.into_iter().filter(|(family, members)| family.is_none() || members.len() > 1);
+        let best = families.max_by_key(|(family, members)| (family.is_none(), covered(members)));
+        let mut members = best.unwrap_or_default().1;
+        let mut steps = Steps { cut_short: members.len() > MAX_STEPS, ..Steps::default() };
+        members.truncate(MAX_STEPS);
+        members.sort_by_key(|(span, ..)| (span.begin, std::cmp::Reverse(span.end)));
+        for (host, name, thread) in members {
+            // A step that begins inside another is its neighbour only if most of it lies outside.
+            let after = steps.rows.last().map_or(host.begin, |last| last.host.end.max(host.begin));
+            if host.end.since(after) > host.duration_ns() / 2 {
+                let (name, host) = (names.get(name).into(), Span { begin: after, ..host });
+                steps.rows.push(StepRow { name, thread, host, done: host.end, ..StepRow::default() });
+            }
+        }
+        steps
+    }
+}
+
+impl Steps {
+    /// Adds an operation that was asked for at `called`, and the gap that it ended.
+    #[inline]
+    pub fn add(&mut self, called: Nanos, ran: Span, gap_ns: u64) {
+        let holds = |row: &StepRow| (row.host.begin..row.host.end).contains(&called);
+        if !self.rows.get(self.latest).is_some_and(holds) {
+            self.latest = self.rows.partition_point(|row| row.host.end <= called);
+        }
+        if let Some(row) = self.rows.get_mut(self.latest).filter(|row| holds(row)) {
+            add_ns(&mut row.device_ns, ran.duration_ns());
+            add_ns(&mut row.idle_ns, gap_ns);
+            row.done = row.done.max(ran.end);
+        }
+    }
+}
+
+/// For each step, from when the one before was done until it was itself, less any pause between the two.
+///
+/// A host that runs ahead makes most steps look short and the one that waits look long. This pace shows neither.
+pub fn paces(steps: &[StepRow]) -> Vec<Span> {
+    let mut done = Nanos(0);
+    let pace = |step: &StepRow| {
+        let begin = done.max(step.host.begin);
+        done = done.max(step.done);
+        Span { begin, end: done }
+    };
+    steps.iter().map(pace).collect()
+}
