@@ -46,7 +46,8 @@ def test_figures_are_counted_or_null_and_say_simulated(trace: Path) -> None:
         "alloc": 1,
         "free": 0,
     }
-    assert process["kernels"] == [{"name": "gemm(float*, int)", "count": 3, "timed": 0, "total_ns": None}]
+    unknown = dict.fromkeys(["total_ns", "median_ns", "p99_ns"])
+    assert process["kernels"] == [{"name": "gemm(float*, int)", "count": 3, "timed": 0} | unknown]
     assert process["failed_calls"] == [{"name": "cuMemAlloc_v2", "status": 2, "count": 1}]
     [device] = process["devices"]
     assert (device["kernels"], device["span_ns"], device["idle"]["host_late_ns"]) == (3, None, None)

@@ -49,7 +49,7 @@ impl FindingKind {
             Self::Synchronization => (
                 "Waits and synchronous copies in the loop drain the GPU",
                 "Keep results on the GPU and read them later or less often (.item(), .cpu() and printing all wait). \
-                 Copy asynchronously, and order streams with events.",
+                 Prepare the next step before waiting, copy asynchronously, and order streams with events.",
             ),
             Self::PageableCopies => (
                 "Copies go through pageable memory",
@@ -143,8 +143,8 @@ impl Diagnosis<'_> {
         let fetching = format!("It idled while the host fetched input: {}.", gaps(input));
         let working = format!("It idled before the host asked for more: {}.", gaps(host_work));
         let waiting = format!(
-            "It ran dry after {}, and idled for {} in which the host could have been ahead.",
-            counted(waits.count, "blocking call", "blocking calls"),
+            "It ran dry {} after a call had blocked, and idled for {} in which the host could have been ahead.",
+            counted(waits.count, "time", "times"),
             time(waits.ns)
         );
         let delayed = format!("Nothing ran although the call had been made: {}.", gaps(delays));
@@ -193,7 +193,7 @@ impl Diagnosis<'_> {
         groups.sort_by_key(|(_, (ns, _))| Reverse(*ns));
         let part = |&(name, (ns, (largest_ns, largest))): &(NameId, (u64, (u64, Place)))| {
             let place = if largest_ns >= ns / 2 { self.describe(largest) } else { names::range(self.name(name)) };
-            format!("{} of the idle time is in {place}.", percent(ns, blame.ns))
+            format!("{} of that is due to {place}.", percent(ns, blame.ns))
         };
         let evidence = [evidence].into_iter().chain(groups.iter().take(3).map(part)).collect();
         let responsible = groups.first().map(|it| self.name(it.0).into());

@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod causes;
+pub mod compare;
 mod diagnose;
 mod durations;
 mod finding;

@@ -192,6 +192,12 @@ impl Usage {
 }
 
 impl Summary {
+    /// Since 1970.
+    pub fn started_ns(&self) -> i128 {
+        i128::from(self.first_seen.unwrap_or(self.process.last_seen).0)
+            + i128::from(self.process.identity.wall_offset_ns)
+    }
+
     pub fn duration_ns(&self) -> Option<u64> {
         self.first_seen.map(|first| self.process.last_seen.since(first))
     }

@@ -43,6 +43,15 @@ pub fn percent(part: u64, whole: u64) -> String {
     format!("{:.0}%", part as f64 * 100.0 / whole.max(1) as f64)
 }
 
+/// A growth in percent, with its sign.
+pub fn change(growth: f64) -> String {
+    match growth {
+        f64::INFINITY => "new".into(),
+        900.0.. => format!("×{:.0}", growth / 100.0 + 1.0),
+        _ => format!("{growth:+.1}%"),
+    }
+}
+
 fn scaled(mut value: f64, step: f64, units: &[&str]) -> String {
     let mut unit = 0;
     while value >= step - 0.5 && unit + 1 < units.len() {

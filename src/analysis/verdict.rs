@@ -54,7 +54,7 @@ fn timed(summary: &Summary, working: &[(&DeviceRow, Usage)]) -> Vec<String> {
     if is_busy && major.iter().all(|finding| finding.at_stake_ns < finding.out_of_ns / 4) {
         lines.extend(bound_by(summary));
     } else if working.iter().all(|(row, _)| operations(row) < MIN_OPERATIONS) {
-        lines.push("It ran too few operations to show a pattern.".into());
+        lines.push("There are too few operations to show a pattern.".into());
     } else if major.is_empty() {
         let parts = [
             (sum(|usage| usage.host_late_ns), "the host had not yet asked for the next operation"),
@@ -73,7 +73,7 @@ fn bound_by(summary: &Summary) -> Option<String> {
     let kernels_ns = summary.kernels.iter().filter_map(|row| row.ran.total_ns).fold(0, u64::saturating_add);
     let copies_ns = summary.copies.iter().filter_map(|row| row.ran.total_ns).fold(0, u64::saturating_add);
     if copies_ns > kernels_ns {
-        return Some("It spends more time on copies than on kernels.".into());
+        return Some("More of that goes to copies than to kernels.".into());
     }
     let top = summary.kernels.first()?;
     let bound =
@@ -102,17 +102,17 @@ fn untimed(summary: &Summary) -> Vec<String> {
 
 fn sentence(finding: &Finding) -> String {
     let (what, names_a_place) = match finding.kind {
-        FindingKind::DataLoading => ("It waits for the data loader", false),
-        FindingKind::HostWork => ("It waits for work on the host", true),
+        FindingKind::DataLoading => ("The GPU waits for the data loader", false),
+        FindingKind::HostWork => ("The GPU waits for work on the host", true),
         FindingKind::LaunchBound => ("The run is launch-bound: the GPU waits for the next launch", false),
-        FindingKind::Synchronization => ("It runs dry after the host's waits and synchronous copies", true),
-        FindingKind::PageableCopies => ("Copies from or to pageable memory hold it up", false),
-        FindingKind::AllocationChurn => ("Freeing and allocating in the loop holds it up", false),
-        FindingKind::ExposedCommunication => ("It communicates with no compute beside it", false),
-        FindingKind::DelayedStart => ("Something outside the trace holds back its queued work", false),
+        FindingKind::Synchronization => ("The GPU runs dry after the host's waits and synchronous copies", true),
+        FindingKind::PageableCopies => ("Copies from or to pageable memory hold up the GPU", false),
+        FindingKind::AllocationChurn => ("Freeing and allocating in the loop holds up the GPU", false),
+        FindingKind::ExposedCommunication => ("The GPU communicates with no compute beside it", false),
+        FindingKind::DelayedStart => ("Something outside the trace holds back queued work", false),
         FindingKind::SlowSteps => ("Slow steps overrun the usual one", false),
     };
     let place = finding.responsible.as_ref().filter(|_| names_a_place);
-    let place = place.map_or(String::new(), |name| format!(", above all in {}", names::range(name)));
+    let place = place.map_or(String::new(), |name| format!(" (above all {})", names::range(name)));
     format!("{what} for {} of the time{place}.", percent(finding.at_stake_ns, finding.out_of_ns))
 }

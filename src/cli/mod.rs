@@ -5,6 +5,7 @@
 mod cache;
 mod carried;
 mod demo;
+mod diff;
 mod doctor;
 mod export;
 mod input;
@@ -35,6 +36,8 @@ enum Command {
     Run(run::Arguments),
     /// Say what happened in a trace
     Report(report::Arguments),
+    /// Say what got slower, faster or larger from one trace to another
+    Diff(diff::Arguments),
     /// Convert a trace for another tool
     Export(export::Arguments),
     /// Install the libraries, the headers, and files for pkg-config and CMake
@@ -56,6 +59,7 @@ pub fn main() -> ExitCode {
     let done = match Arguments::parse().command {
         Command::Run(arguments) => return run::main(arguments),
         Command::Report(arguments) => report::main(&arguments),
+        Command::Diff(arguments) => return diff::main(&arguments).map_err(terminal::say).unwrap_or(ExitCode::FAILURE),
         Command::Export(arguments) => export::main(&arguments),
         Command::Install(arguments) => install::main(&arguments),
         Command::Demo(arguments) => demo::main(arguments),

@@ -45,7 +45,7 @@ impl Windows {
 /// A filter, with what it takes passes over the trace to know.
 #[derive(Default)]
 pub struct Selection {
-    filter: Filter,
+    pub filter: Filter,
     /// The begin of the whole trace's first event.
     pub origin: Nanos,
     time: std::ops::Range<Nanos>,

@@ -88,12 +88,17 @@ impl Trace {
         Self { events, counting, selection: None, length: OnceLock::new() }
     }
 
-    /// From now on, replays give only what the filter keeps.
+    /// From now on, replays give only what this filter keeps, in place of any earlier one.
     pub fn filtered(mut self, filter: &Filter) -> io::Result<Self> {
+        self.selection = None;
         if *filter != Filter::default() {
             self.selection = Some(Selection::new(&self, filter)?.into());
         }
         Ok(self)
+    }
+
+    pub fn filter(&self) -> Filter {
+        self.selection.as_ref().map(|selection| selection.filter.clone()).unwrap_or_default()
     }
 
     /// If there is a filter, the begin of the first event without it.

@@ -9,7 +9,7 @@ use crate::cli::terminal::inert;
 
 const WIDTH: usize = 116;
 
-pub fn overview(out: &mut dyn Write, run: &[Entry]) -> io::Result<()> {
+pub(super) fn overview(out: &mut dyn Write, run: &[Entry]) -> io::Result<()> {
     if run.len() < 2 {
         return Ok(());
     }

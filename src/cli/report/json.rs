@@ -135,7 +135,7 @@ struct Idle {
     unknown_ns: Option<u64>,
 }
 
-pub fn write(out: &mut dyn Write, report: &super::Report) -> io::Result<()> {
+pub(super) fn write(out: &mut dyn Write, report: &super::Report) -> io::Result<()> {
     let processes = report.processes.iter().map(process).collect();
     write_inert(out, &Report { simulated: report.simulated(), warnings: &report.warnings, processes })
 }

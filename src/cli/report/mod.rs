@@ -1,6 +1,6 @@
 //! `gputap report`: summarizes each process of a trace, for people or as JSON.
 
-mod answer;
+pub(super) mod answer;
 pub(super) mod json;
 pub(super) mod table;
 mod text;
@@ -25,16 +25,16 @@ pub struct Arguments {
     pub filters: Filters,
 }
 
-pub(super) struct Report {
+struct Report {
     /// Run by run, oldest first, and in each by rank.
-    pub processes: Vec<Entry>,
-    pub warnings: Vec<String>,
+    processes: Vec<Entry>,
+    warnings: Vec<String>,
 }
 
-pub(super) struct Entry {
+struct Entry {
     file: PathBuf,
     imported: bool,
-    pub summary: Summary,
+    summary: Summary,
 }
 
 pub fn main(arguments: &Arguments) -> Result {
@@ -43,7 +43,7 @@ pub fn main(arguments: &Arguments) -> Result {
 }
 
 impl Report {
-    pub fn of(path: &Path, filters: &Filters) -> Result<Self> {
+    fn of(path: &Path, filters: &Filters) -> Result<Self> {
         let read = filters.each_process(path, |trace| Ok((trace.counting(), analysis::summarize(&trace)?)))?;
         let entry =
             |(file, (counting, summary))| Entry { file, imported: counting == Counting::DeviceRecords, summary };
@@ -51,11 +51,11 @@ impl Report {
         let mut run_starts = HashMap::new();
         for entry in &processes {
             let start = run_starts.entry(entry.run().to_owned()).or_insert(i128::MAX);
-            *start = entry.started_ns().min(*start);
+            *start = entry.summary.started_ns().min(*start);
         }
         processes.sort_by_cached_key(|entry| {
             let rank = entry.summary.process.identity.rank;
-            (run_starts[entry.run()], entry.run().to_owned(), rank.is_none(), rank, entry.started_ns())
+            (run_starts[entry.run()], entry.run().to_owned(), rank.is_none(), rank, entry.summary.started_ns())
         });
         let mut report = Self { processes, warnings: read.warnings };
         if let runs @ 2.. = run_starts.len() {
@@ -72,12 +72,6 @@ impl Report {
 impl Entry {
     fn run(&self) -> &str {
         &self.summary.process.identity.run_id
-    }
-
-    /// Since 1970.
-    fn started_ns(&self) -> i128 {
-        let Summary { process, first_seen, .. } = &self.summary;
-        i128::from(first_seen.unwrap_or(process.last_seen).0) + i128::from(process.identity.wall_offset_ns)
     }
 
     /// Each device-timing mode in turn, with the reason for it.

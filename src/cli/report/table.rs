@@ -18,7 +18,7 @@ pub fn write<const N: usize>(
     let cells = |column: usize| rows.iter().map(move |(cells, _)| &*cells[column]);
     let width = |column| cells(column).chain([headings[column]]).map(|cell| cell.chars().count()).max();
     let shown = (0..N).filter(|&column| cells(column).any(|cell| cell != UNKNOWN));
-    let columns: Vec<_> = shown.map(|column| (column, width(column).unwrap_or(0).max(8))).collect();
+    let columns: Vec<_> = shown.map(|column| (column, width(column).unwrap_or(0).max(7))).collect();
     writeln!(out, "\n{title}")?;
     for (cells, name) in [(headings.map(String::from), String::new())].iter().chain(&rows) {
         for &(column, width) in &columns {
