@@ -335,7 +335,9 @@ impl Diagnosis<'_> {
             let [work, idle] = [work, idle].map(|(this, usual)| format!("{} (usually {})", time(this), time(usual)));
             evidence.push(format!("In it the GPU worked for {work} and idled for {idle}."));
         }
-        let place = self.host.place(worst.thread, seen);
+        // A host that ran ahead had left the step before the device was slow in it.
+        let in_step = seen.overlap_ns(worst.host) > seen.duration_ns() / 2;
+        let place = if in_step { self.host.place(worst.thread, seen) } else { Place::default() };
         let inner = place.names().map(|name| self.name(name)).find(|&name| name != worst.name);
         evidence.extend(inner.map(|name| format!("The host spent most of it in {}.", names::range(name))));
         let (ns, responsible) =

@@ -1,7 +1,7 @@
 //! The counting rules by example, and the streamed figures against a model that looks at every nanosecond.
 
 use super::*;
-use crate::import::Counting;
+use crate::import::{Counting, Filter};
 
 fn call(thread: u32, (begin, end): (u64, u64), correlation: u64, op: Op) -> Event {
     let (api, device, correlation) = (NameId::NONE, Some(Device(0)), Correlation(correlation));
@@ -204,4 +204,99 @@ fn little_is_kept_although_one_kernel_runs_all_along_and_most_calls_get_no_times
         }
     }
     assert!(joined > 19_000);
+}
+
+#[test]
+fn work_that_no_call_accounts_for_is_counted_and_a_peer_copy_counts_once() {
+    let mut process = Process::default();
+    let (node, orphan) = (process.names.intern("node"), process.names.intern("orphan"));
+    let peer = copy(Direction::Peer, 64);
+    let events = [
+        call(1, (1, 2), 1, Op::GraphLaunch(GraphId(0))),
+        call(1, (2, 3), 2, Op::GraphLaunch(GraphId(7))),
+        call(1, (3, 4), 3, Op::Copy(peer)),
+        work(0, (10, 12), 1, Work::Kernel(kernel(node))),
+        work(0, (12, 14), 1, Work::Kernel(kernel(node))),
+        work(0, (14, 16), 2, Work::Kernel(kernel(node))),
+        work(0, (16, 19), 3, Work::Copy(peer)),
+        work(1, (19, 23), 3, Work::Copy(peer)),
+        work(0, (30, 31), 4, Work::Kernel(kernel(orphan))),
+    ];
+    let summary = summary(process, &events);
+    let kernels: Vec<_> = summary.kernels.iter().map(|row| (&*row.name, row.ran.count, row.ran.timed)).collect();
+    assert_eq!((kernels, summary.devices[0].kernels), (vec![("node", 3, 3), ("orphan", 1, 1)], 4));
+    let [row] = summary.copies[..] else { panic!("{:?}", summary.copies) };
+    assert_eq!((row.ran, row.bytes, row.timed_bytes), (Ran { count: 1, timed: 1, total_ns: Some(7) }, 64, 64));
+    assert_eq!(summary.warnings, [""; 0]);
+}
+
+/// Steps of launches, waits, allocations and pauses of every size, on a device that keeps its queue.
+fn random_program(random: &mut fastrand::Rng) -> Trace {
+    let mut process = Process::default();
+    let names = ["step", "load batch", "think", "gemm", "ncclKernel"].map(|name| process.names.intern(name));
+    let (mut events, mut now, mut free_at, mut ids) = (Vec::new(), 1, 0, 1..);
+    let scales = [(); 2].map(|()| 10u64.pow(random.u32(3..7)));
+    for _ in 0..random.u8(1..12) {
+        let step_begin = now;
+        for id in ids.by_ref().take(random.usize(1..60)) {
+            let (begin, pause_ns) = (now, random.u64(1..scales[0]));
+            now += 1000;
+            match random.u8(..12) {
+                0 | 1 => {
+                    now += pause_ns;
+                    events.push(range(1, (begin, now), Edge::Whole, names[random.usize(1..3)], 0));
+                }
+                choice @ 2..=4 => {
+                    let kind = MemoryKind::Device;
+                    let ops = [Op::Wait(WaitFor::Stream), Op::Free { kind }, Op::Alloc { kind, bytes: 1 }];
+                    now = now.max(free_at);
+                    events.push(call(1, (begin, now), id, ops[usize::from(choice) - 2]));
+                }
+                _ => {
+                    let (launched, start) = (kernel(names[random.usize(3..5)]), now.max(free_at) + pause_ns / 20);
+                    free_at = start + random.u64(1..scales[1]);
+                    events.push(call(1, (begin, now), id, Op::Launch(launched)));
+                    events.push(work(0, (start, free_at), id, Work::Kernel(launched)));
+                }
+            }
+        }
+        events.push(range(1, (step_begin, now), Edge::Whole, names[0], 0));
+    }
+    process.last_seen = Nanos(now.max(free_at));
+    Trace::of(process, &events, Counting::Calls)
+}
+
+#[test]
+fn findings_and_steps_never_claim_more_time_than_there_was() {
+    let mut seen = std::collections::BTreeSet::new();
+    for seed in 0..300 {
+        let summary = summarize(&random_program(&mut fastrand::Rng::with_seed(seed))).unwrap();
+        let Some(usage) = summary.devices.first().and_then(|row| row.usage) else { continue };
+        let of_gaps = |it: &&Finding| !matches!(it.kind, FindingKind::ExposedCommunication | FindingKind::SlowSteps);
+        let claimed_ns: u64 = summary.findings.iter().filter(of_gaps).map(|finding| finding.at_stake_ns).sum();
+        assert!(claimed_ns <= usage.idle_ns(), "seed {seed}");
+        assert!(summary.findings.is_sorted_by_key(|finding| std::cmp::Reverse(finding.at_stake_ns)), "seed {seed}");
+        if !summary.steps.is_empty() {
+            let sum = |part: fn(&StepRow) -> Option<u64>| summary.steps.iter().filter_map(part).sum::<u64>();
+            assert_eq!([sum(|it| it.device_ns), sum(|it| it.idle_ns)], [usage.busy_ns, usage.idle_ns()], "seed {seed}");
+        }
+        seen.extend(summary.findings.iter().map(|finding| finding.kind));
+    }
+    assert!(seen.len() >= 7, "the programs gave only {seen:?}");
+}
+
+#[test]
+fn what_comes_before_any_moment_and_what_comes_after_add_up_to_the_whole() {
+    for seed in 0..100 {
+        let totals = |filter: Filter| {
+            let trace = random_program(&mut fastrand::Rng::with_seed(seed)).filtered(&filter).unwrap();
+            let Summary { calls, kernels, .. } = summarize(&trace).unwrap();
+            let sum = |part: fn(&KernelRow) -> u64| kernels.iter().map(part).sum();
+            [calls.launch.count, calls.wait.count, sum(|row| row.ran.count), sum(|row| row.ran.total_ns.unwrap())]
+        };
+        let cut_ns = Some(1 << (10 + seed % 16));
+        let early = totals(Filter { to_ns: cut_ns, ..Filter::default() });
+        let late = totals(Filter { from_ns: cut_ns, ..Filter::default() });
+        assert_eq!(std::array::from_fn(|index| early[index] + late[index]), totals(Filter::default()), "seed {seed}");
+    }
 }

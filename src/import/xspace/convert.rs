@@ -127,6 +127,8 @@ impl Converter {
 
     /// `event` is `None` if it could not be decoded.
     pub fn add(&mut self, plane: &Plane, track: Track, line_ns: i64, event: Option<XEvent>) {
+        let known = |stat: &XStat| plane.stat_names.contains_key(&stat.metadata_id);
+        let event = event.filter(|event| !plane.is_cut_off || event.stats.iter().all(known));
         let named = event.as_ref().and_then(|event| Some((event, plane.event_names.get(&event.metadata_id)?)));
         let Some((event, name)) = named else { return self.process.dropped += 1 };
         let at = |ps: i128| u64::try_from(i128::from(line_ns) + i128::from(HEADROOM_NS) + ps.div_euclid(1000)).ok();

@@ -30,6 +30,8 @@ struct Plane {
     event_names: FxHashMap<i64, String>,
     stat_names: FxHashMap<i64, String>,
     stats: Vec<XStat>,
+    /// Its tables may lack their ends.
+    is_cut_off: bool,
 }
 
 #[derive(Default)]
@@ -87,6 +89,7 @@ impl<R: Read> Reader<R> {
                 (1, Value::Bytes(length)) => {
                     let (mut plane, mut events) = (Plane::default(), BufWriter::new(SpooledTempFile::new(HELD_BYTES)));
                     let read = self.plane(self.wire.offset + length, &mut plane, &mut events);
+                    plane.is_cut_off = read.is_err();
                     self.convert(&plane, events.into_inner()?)?;
                     read?;
                 }
