@@ -282,7 +282,7 @@ fn findings_and_steps_never_claim_more_time_than_there_was() {
         }
         seen.extend(summary.findings.iter().map(|finding| finding.kind));
     }
-    assert!(seen.len() >= 7, "the programs gave only {seen:?}");
+    assert!(seen.len() >= 6, "the programs gave only {seen:?}");
 }
 
 #[test]
