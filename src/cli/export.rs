@@ -15,6 +15,7 @@ use nix::unistd::linkat;
 
 use super::{Result, input, terminal};
 use crate::export::chrome::{self, Chrome};
+use crate::export::html::Html;
 use crate::export::parquet::Parquet;
 use crate::export::perfetto::{self, Perfetto};
 use crate::export::walk::{Exporter, Heading, Prepared, Walk};
@@ -36,6 +37,8 @@ pub struct Arguments {
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Format {
+    /// One offline web page: the verdict, findings, a timeline and tables
+    Html,
     /// JSON for ui.perfetto.dev, chrome://tracing and HolisticTraceAnalysis
     Chrome,
     /// Protobuf for ui.perfetto.dev and its trace processor, smaller and quicker to load
@@ -56,17 +59,17 @@ pub fn main(Arguments { format, output, trace }: &Arguments) -> Result {
         let process = &prepared.process;
         Ok((prepared.start_ns(), process.identity.clone(), process.simulated, process.warnings.clone()))
     })?;
-    let mut heading = Heading { warnings: read.warnings, ..Heading::default() };
+    let mut heading = Heading { warnings: read.warnings, processes: read.processes.len(), ..Heading::default() };
     heading.start_ns = read.processes.iter().filter_map(|(_, (start_ns, ..))| *start_ns).min().unwrap_or(0);
     heading.rank = read.processes.iter().filter_map(|(_, (_, identity, ..))| identity.rank).min().unwrap_or(0);
-    let mut runs = HashSet::new();
-    for (file, (_, identity, simulated, warnings)) in &read.processes {
-        runs.insert(&identity.run_id);
-        heading.simulated |= simulated;
-        heading.warnings.extend(warnings.iter().map(|warning| format!("{}: {warning}", file.display())));
-    }
+    let runs: HashSet<_> = read.processes.iter().map(|(_, (_, identity, ..))| &identity.run_id).collect();
     if runs.len() > 1 {
         heading.warnings.push(format!("this folder holds {} runs, which share one timeline", runs.len()));
+    }
+    heading.folder_warnings = heading.warnings.len();
+    for (file, (.., simulated, warnings)) in &read.processes {
+        heading.simulated |= simulated;
+        heading.warnings.extend(warnings.iter().map(|warning| format!("{}: {warning}", file.display())));
     }
     heading.warnings.iter().for_each(terminal::say);
 
@@ -82,6 +85,7 @@ pub fn main(Arguments { format, output, trace }: &Arguments) -> Result {
             exporter.finish()
         };
         match format {
+            Format::Html => export(&mut Html::begin(&mut out, &heading)?),
             Format::Chrome => export(&mut Chrome::begin(&mut out, &heading)?),
             Format::Perfetto => export(&mut Perfetto::begin(&mut out, &heading)?),
             Format::Parquet => export(&mut Parquet::begin(&mut out, &heading)?),

@@ -11,6 +11,7 @@ use super::describe::{Context, Text, Value, holder, memory_name};
 use super::tracks::{Owner, Track};
 use super::walk::{Exporter, Heading, Slice, is_moment};
 use crate::event::{Device, Event, MemoryChange, Thread};
+use crate::import::Trace;
 
 /// How an export of ours begins, which tells it from a trace that PyTorch wrote.
 pub const FIRST_BYTES: &str = "{\n\"exporter\": \"gputap\",\n";
@@ -35,7 +36,7 @@ struct Place {
 }
 
 impl<W: Write> Chrome<W> {
-    pub fn begin(mut out: W, Heading { start_ns, rank, simulated, warnings }: &Heading) -> io::Result<Self> {
+    pub fn begin(mut out: W, Heading { start_ns, rank, simulated, warnings, .. }: &Heading) -> io::Result<Self> {
         // HolisticTraceAnalysis finds the rank by a pattern that needs the space.
         write!(
             out,
@@ -73,7 +74,7 @@ impl<W: Write> Chrome<W> {
 }
 
 impl<W: Write> Exporter for Chrome<W> {
-    fn begin_process(&mut self, context: &mut Context) -> io::Result<()> {
+    fn begin_process(&mut self, context: &mut Context, _: &Trace) -> io::Result<()> {
         self.pids.clear();
         self.pid(context, None).map(drop)
     }

@@ -7,6 +7,8 @@ pub mod chrome;
 #[cfg(feature = "cli")]
 mod describe;
 #[cfg(feature = "cli")]
+pub mod html;
+#[cfg(feature = "cli")]
 pub mod parquet;
 #[cfg(feature = "cli")]
 pub mod perfetto;

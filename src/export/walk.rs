@@ -13,9 +13,7 @@ use crate::import::Trace;
 
 /// A format that is written event by event, one process after another.
 pub trait Exporter {
-    fn begin_process(&mut self, _context: &mut Context) -> io::Result<()> {
-        Ok(())
-    }
+    fn begin_process(&mut self, context: &mut Context, trace: &Trace) -> io::Result<()>;
 
     /// Comes before the track's first slice.
     fn track(&mut self, _context: &mut Context, _track: Track) -> io::Result<()> {
@@ -66,12 +64,15 @@ pub struct Heading {
     pub start_ns: i128,
     pub rank: u32,
     pub simulated: bool,
+    pub processes: usize,
     pub warnings: Vec<String>,
+    /// This many of the first warnings are about no one process.
+    pub folder_warnings: usize,
 }
 
 /// A trace that has been read once, which tells what to say about it before its events.
 pub struct Prepared {
-    pub trace: Trace,
+    trace: Trace,
     survey: Survey,
     fanout: Fanout,
     pub process: Process,
@@ -152,7 +153,7 @@ impl<'a> Walk<'a> {
 
     pub fn add(&mut self, Prepared { trace, survey, fanout, process, first_seen }: Prepared) -> io::Result<()> {
         self.context.enter(process, first_seen);
-        self.exporter.begin_process(&mut self.context)?;
+        self.exporter.begin_process(&mut self.context, &trace)?;
         let (lanes, indices, open) = Default::default();
         let mut walk = ProcessWalk { file: self, lanes, indices, fanout, join: Join::new(survey), open };
         let mut written = Ok(());

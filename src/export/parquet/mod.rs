@@ -12,6 +12,7 @@ use self::table::{Row, Table};
 use super::describe::{Context, Text, holder};
 use super::walk::{Exporter, Heading, Slice};
 use crate::event::*;
+use crate::import::Trace;
 
 pub struct Parquet<W> {
     table: Table<W>,
@@ -126,7 +127,7 @@ impl<W: Write> Parquet<W> {
 }
 
 impl<W: Write> Exporter for Parquet<W> {
-    fn begin_process(&mut self, context: &mut Context) -> io::Result<()> {
+    fn begin_process(&mut self, context: &mut Context, _: &Trace) -> io::Result<()> {
         let Process { identity, simulated, dropped, last_seen, warnings, .. } = context.process.clone();
         let key = format!("{}-{:08x}", identity.pid, crc32fast::hash(&identity.encode_to_vec()));
         self.whose = Row {

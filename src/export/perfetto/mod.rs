@@ -18,6 +18,7 @@ use super::describe::{Context, Text, Value, holder, memory_name};
 use super::tracks::Track;
 use super::walk::{Exporter, Heading, Slice, is_moment};
 use crate::event::{Device, Event, MemoryChange, What};
+use crate::import::Trace;
 
 /// How an export of ours begins: it describes the track that holds its warnings.
 pub const FIRST_BYTES: &[u8] = b"\x0a\x11\x50\x01\x68\x01\xe2\x03\x0a\x08\x01\x12\x06gputap";
@@ -115,7 +116,7 @@ impl<W: Write> Perfetto<W> {
 }
 
 impl<W: Write> Exporter for Perfetto<W> {
-    fn begin_process(&mut self, context: &mut Context) -> io::Result<()> {
+    fn begin_process(&mut self, context: &mut Context, _: &Trace) -> io::Result<()> {
         for warning in std::mem::take(&mut self.warnings) {
             let name_iid = Some(self.intern(Table::Name, &context.text(&warning))?);
             self.out.write_all(&at(0, TrackEvent { name_iid, ..on(WARNINGS_TRACK, TYPE_INSTANT) }))?;

@@ -1,0 +1,203 @@
+//! Writes one self-contained web page: its code from `page/`, then the timeline's records, then the figures as JSON.
+
+mod figures;
+mod records;
+
+use std::collections::HashMap;
+use std::fmt::Write as _;
+use std::io::{self, Write};
+
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use self::records::Records;
+use super::describe::{Category, Context, holder, memory_name};
+use super::tracks::Track;
+use super::walk::{Exporter, Heading, Slice};
+use crate::analysis::{self, names, units};
+use crate::event::{Device, Event, MemoryChange, What};
+use crate::import::Trace;
+
+/// More than this would strain a browser. The processes share it equally.
+const MAX_EVENTS: u64 = 5_000_000;
+/// Whatever the trace holds, the page can fetch nothing.
+const POLICY: &str = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data:";
+const SCRIPTS: [&str; 7] = [
+    include_str!("page/text.js"),
+    include_str!("page/events.js"),
+    include_str!("page/paint.js"),
+    include_str!("page/timeline.js"),
+    include_str!("page/controls.js"),
+    include_str!("page/tables.js"),
+    include_str!("page/main.js"),
+];
+
+pub struct Html<W> {
+    out: W,
+    page: Page,
+    records: Records,
+    /// The numbers of the texts that have been written. A kernel's name is shortened in its own way.
+    names: FxHashMap<(usize, bool), u64>,
+    details: FxHashMap<String, u64>,
+    /// This process's groups and charts.
+    groups: HashMap<Option<Device>, usize>,
+    charts: HashMap<Option<Device>, usize>,
+    events_per_process: u64,
+    /// Of this process, shown or not.
+    events: u64,
+    skipped_flows: u64,
+    /// The page opens on the process with the most events, the first of those that have about as many.
+    most_events: u64,
+}
+
+#[derive(Default, Serialize)]
+struct Page {
+    simulated: bool,
+    notes: Vec<String>,
+    processes: Vec<figures::Process>,
+    first: usize,
+    groups: Vec<Value>,
+    tracks: Vec<Value>,
+    charts: Vec<Value>,
+    slices: u64,
+    flows: u64,
+}
+
+impl<W: Write> Html<W> {
+    pub fn begin(mut out: W, heading: &Heading) -> io::Result<Self> {
+        writeln!(
+            out,
+            "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n\
+             <meta http-equiv=\"Content-Security-Policy\" content=\"{POLICY}\">\n\
+             <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
+             <link rel=\"icon\" href=\"data:,\">\n<title>gputap{}</title>\n<style>\n{}</style>\n{}\
+             <script type=\"module\">\n{}</script>",
+            if heading.simulated { " (simulated)" } else { "" },
+            include_str!("page/page.css"),
+            include_str!("page/page.html"),
+            SCRIPTS.join("\n"),
+        )?;
+        let notes = heading.warnings[..heading.folder_warnings].iter().map(|warning| names::inert(warning)).collect();
+        let page = Page { simulated: heading.simulated, notes, ..Page::default() };
+        let (records, names, details, groups, charts, events, skipped_flows, most_events) = Default::default();
+        let events_per_process = MAX_EVENTS / heading.processes.max(1) as u64;
+        Ok(Self {
+            out,
+            page,
+            records,
+            names,
+            details,
+            groups,
+            charts,
+            events_per_process,
+            events,
+            skipped_flows,
+            most_events,
+        })
+    }
+
+    fn group(&mut self, context: &Context, device: Option<Device>) -> usize {
+        *self.groups.entry(device).or_insert_with(|| {
+            let (process, name) = (self.page.processes.len() - 1, names::fitted(&context.title(device), 200));
+            self.page.groups.push(json!({"process": process, "device": device.map(|device| device.0), "name": name}));
+            self.page.groups.len() - 1
+        })
+    }
+
+    /// Counts an event that ends at `time`, and says whether the page has room for it.
+    fn admit(&mut self, time: u64) -> bool {
+        self.events += 1;
+        let admitted = self.events <= self.events_per_process;
+        if let Some(process) = self.page.processes.last_mut().filter(|_| admitted) {
+            process.span[1] = process.span[1].max(time);
+        }
+        admitted
+    }
+
+    fn end_process(&mut self) {
+        let Some(process) = self.page.processes.last_mut() else { return };
+        if self.events > self.events_per_process {
+            process.notes.push(format!(
+                "The timeline has only the first {} of this process's {} events, while the figures cover them all. \
+                 Export again with --from and --to to see another stretch.",
+                units::count(self.events_per_process),
+                units::count(self.events)
+            ));
+        }
+        if self.events > 2 * self.most_events {
+            (self.page.first, self.most_events) = (self.page.processes.len() - 1, self.events);
+        }
+        self.events = 0;
+        self.groups.clear();
+        self.charts.clear();
+    }
+}
+
+impl<W: Write> Exporter for Html<W> {
+    fn begin_process(&mut self, context: &mut Context, trace: &Trace) -> io::Result<()> {
+        self.end_process();
+        self.page.processes.push(figures::process(context, &analysis::summarize(trace)?));
+        Ok(())
+    }
+
+    fn track(&mut self, context: &mut Context, track: Track) -> io::Result<()> {
+        let (group, name) = (self.group(context, track.device()), names::fitted(&context.track_name(track), 200));
+        self.page.tracks.push(json!({"group": group, "name": name}));
+        Ok(())
+    }
+
+    fn slice(&mut self, context: &mut Context, slice: &Slice) -> io::Result<()> {
+        let Slice { event, track, flows, .. } = slice;
+        let time = context.time(event.begin)..context.time(event.end);
+        if !self.admit(time.end) {
+            self.skipped_flows += if let What::Call(_) = event.what { flows.end - flows.start } else { 0 };
+            return Ok(());
+        }
+        let (category, name) = context.label(&event.what);
+        let is_kernel = matches!(category, Category::Kernel);
+        let name = *self.names.entry((name.index, is_kernel)).or_insert_with(|| {
+            let whole = self.records.text(&names::inert(&name.text));
+            self.records.text(&if is_kernel { names::kernel(&name.text) } else { names::range(&name.text) });
+            whole
+        });
+        // The arrows stand for the correlation, and the track for the place.
+        let mut lines = String::new();
+        for (key, value) in context.details(slice) {
+            if !matches!(key, "correlation" | "device" | "stream") {
+                let _ = write!(lines, "{key}\0{value}\0");
+            }
+        }
+        let details = *self.details.entry(lines).or_insert_with_key(|lines| {
+            let words: Vec<_> = lines.split_terminator('\0').map(|word| names::fitted(word, 300)).collect();
+            self.records.text(&words.chunks(2).map(|pair| pair.join("\t")).collect::<Vec<_>>().join("\n"))
+        });
+        let flows =
+            if flows.is_empty() { 0..0 } else { flows.start - self.skipped_flows..flows.end - self.skipped_flows };
+        (self.page.slices, self.page.flows) = (self.page.slices + 1, self.page.flows.max(flows.end));
+        self.records.slice(category, track.index, time, [name, details], flows);
+        self.records.write_if_full(&mut self.out)
+    }
+
+    fn memory(&mut self, context: &mut Context, event: &Event, change: &MemoryChange) -> io::Result<()> {
+        let (time, holder) = (context.time(event.begin), holder(change));
+        if !self.admit(time) {
+            return Ok(());
+        }
+        let group = self.group(context, holder);
+        let chart = *self.charts.entry(holder).or_insert_with(|| {
+            self.page.charts.push(json!({"group": group, "name": memory_name(holder)}));
+            self.page.charts.len() - 1
+        });
+        self.records.memory(chart, time, change.allocated, change.reserved);
+        self.records.write_if_full(&mut self.out)
+    }
+
+    fn finish(&mut self) -> io::Result<()> {
+        self.end_process();
+        self.records.write(&mut self.out)?;
+        // With no `<`, no name can end the element.
+        let page = serde_json::to_string(&self.page)?.replace('<', "\\u003c");
+        writeln!(self.out, "<script id=\"page\" type=\"application/json\">{page}</script>\n</html>")
+    }
+}
