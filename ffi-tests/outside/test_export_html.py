@@ -176,6 +176,7 @@ def test_each_rank_has_its_own_figures_and_filters_narrow_the_page(open_page: Op
         open_page(trace, *flags),
         json.loads(gputap("report", "--json", *flags, trace).stdout)["processes"],
     )
+    assert "filtered" in page.inner_text("#notes") and view(page)[1] < 400e6
     assert page.is_hidden("#process") and page.locator("#verdict p").all_inner_texts() == process["verdict"]
 
 

@@ -33,6 +33,8 @@ pub struct Arguments {
     output: PathBuf,
     /// A trace folder or file, from gputap or from PyTorch's profiler
     trace: PathBuf,
+    #[command(flatten)]
+    filters: input::Filters,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -47,14 +49,14 @@ enum Format {
     Parquet,
 }
 
-pub fn main(Arguments { format, output, trace }: &Arguments) -> Result {
+pub fn main(Arguments { format, output, trace, filters }: &Arguments) -> Result {
     let to_stdout = output.as_os_str() == "-";
     if !to_stdout {
         spare_traces(output, trace)?;
     }
     // Every process is read for the heading. Only the last is kept from that, so that memory does not grow with them.
     let mut last = None;
-    let read = input::each_process(trace, |trace| {
+    let read = filters.each_process(trace, |trace| {
         let prepared = last.insert(Prepared::new(trace)?);
         let process = &prepared.process;
         Ok((prepared.start_ns(), process.identity.clone(), process.simulated, process.warnings.clone()))
@@ -78,7 +80,7 @@ pub fn main(Arguments { format, output, trace }: &Arguments) -> Result {
         let export = |exporter: &mut dyn Exporter| {
             let mut walk = Walk::new(exporter, &heading);
             for (file, _) in &read.processes[..read.processes.len() - 1] {
-                let prepared = Trace::open(file).and_then(Prepared::new);
+                let prepared = Trace::open(file).and_then(|trace| filters.narrow(trace)).and_then(Prepared::new);
                 walk.add(prepared.map_err(|error| io::Error::other(input::cannot_read(file, &error)))?)?;
             }
             last.into_iter().try_for_each(|prepared| walk.add(prepared))?;

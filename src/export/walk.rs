@@ -123,9 +123,12 @@ impl Prepared {
         Ok(Self { trace, survey, fanout, process, first_seen })
     }
 
-    /// When its earliest event began, since 1970.
+    /// When its earliest event began, since 1970. A filter does not move this, so times stay those of the report.
     pub fn start_ns(&self) -> Option<i128> {
-        self.first_seen.map(|first| i128::from(first.0) + i128::from(self.process.identity.wall_offset_ns))
+        self.trace
+            .origin()
+            .or(self.first_seen)
+            .map(|first| i128::from(first.0) + i128::from(self.process.identity.wall_offset_ns))
     }
 }
 

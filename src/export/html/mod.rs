@@ -137,7 +137,9 @@ impl<W: Write> Html<W> {
 impl<W: Write> Exporter for Html<W> {
     fn begin_process(&mut self, context: &mut Context, trace: &Trace) -> io::Result<()> {
         self.end_process();
-        self.page.processes.push(figures::process(context, &analysis::summarize(trace)?));
+        let mut process = figures::process(context, &analysis::summarize(trace)?);
+        process.notes.extend(trace.origin().map(|_| "This page shows a filtered part of the trace.".into()));
+        self.page.processes.push(process);
         Ok(())
     }
 
