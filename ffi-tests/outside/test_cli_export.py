@@ -119,7 +119,7 @@ def test_our_own_trace_has_each_processs_calls_and_says_simulated(workload: Work
 def test_no_trace_is_overwritten_but_an_earlier_export_is(workload: Workload, tmp_path: Path) -> None:
     gputap("run", "--simulate", "-o", tmp_path / "trace", "--", workload("endings"), "finish")
     [ours], theirs = (tmp_path / "trace").iterdir(), kineto(tmp_path / "theirs.json", "gemm")
-    for earlier in ("chrome", "perfetto", "parquet", "chrome"):
+    for earlier in ("chrome", "perfetto", "parquet", "html", "chrome"):
         gputap("export", "--format", earlier, "-o", tmp_path / "out.json", theirs)
     export(theirs, tmp_path / "out.json")
     for output, trace in ((ours, theirs), (theirs, ours), (tmp_path / "out.json", tmp_path / "out.json")):

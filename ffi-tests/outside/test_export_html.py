@@ -253,7 +253,8 @@ def test_a_million_events_draw_as_few_and_zoom_sort_and_lead_to_a_finding(open_p
     page = open_page(write_long_job(tmp_path / "in.json", 500_000, stall_after=400_000))
     assert (tmp_path / "page.html").stat().st_size < 10 << 20
     assert "500,000 kernels" in page.inner_text("#devices") and "allocated ≤ 1000 MiB" in drawn(page)["texts"]
-    assert sort_by(page, "Median") == [f"{length}.0 µs" for length in range(99, 92, -1)]
+    assert sort_by(page, "Name") == [f"k{kind}" for kind in range(7)]
+    assert sort_by(page, "Total")[0] == "7.07 s" and column(page, "Name")[0] == "k6"
 
     page.click(".finding")
     begin, end = view(page)

@@ -31,7 +31,7 @@ pub struct Arguments {
     /// The file to write, gzipped if its name ends in .gz, or - for stdout
     #[arg(short, long, value_name = "OUT")]
     output: PathBuf,
-    /// A trace folder or file, from gputap or from PyTorch's profiler
+    /// A trace folder or file, from gputap, PyTorch's profiler, TensorFlow or JAX
     trace: PathBuf,
     #[command(flatten)]
     filters: input::Filters,

@@ -24,12 +24,15 @@ pub struct Context {
 }
 
 /// Equal texts have one index, which counts up from 0 through the file.
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Text {
     pub index: usize,
     pub text: Rc<str>,
 }
 
+pub type Detail = (&'static str, Value);
+
+#[derive(PartialEq, Eq, Hash)]
 pub enum Value {
     Number(u64),
     Status(i32),
@@ -98,7 +101,8 @@ impl Context {
     /// Demangled.
     pub fn name(&mut self, name: NameId) -> Text {
         self.names.get(&name).cloned().unwrap_or_else(|| {
-            let text = self.text(&demangle(self.process.names.get(name)).into_owned());
+            let demangled = demangle(self.process.names.get(name)).into_owned();
+            let text = self.text(&demangled);
             self.names.entry(name).or_insert(text).clone()
         })
     }
@@ -158,7 +162,7 @@ impl Context {
     }
 
     /// What a viewer lists for a selected slice, under PyTorch's keys where it has them.
-    pub fn details(&mut self, slice: &Slice) -> Vec<(&'static str, Value)> {
+    pub fn details(&mut self, slice: &Slice) -> Vec<Detail> {
         let mut list = Vec::with_capacity(8);
         match slice.event.what {
             What::Call(call) => {
@@ -226,7 +230,7 @@ pub fn memory_name(holder: Option<Device>) -> &'static str {
     if holder.is_some() { "Memory" } else { "Pinned memory" }
 }
 
-fn shape(kernel: &Kernel) -> [(&'static str, Value); 3] {
+fn shape(kernel: &Kernel) -> [Detail; 3] {
     [
         ("grid", Value::Dimensions(kernel.grid)),
         ("block", Value::Dimensions(kernel.block)),

@@ -141,7 +141,7 @@ fn tables(context: &Context, summary: &Summary) -> Vec<Value> {
 
     let ns = |heading| [heading, "time"];
     let (total, count, median, p99) = (ns("Total"), ["Count", "count"], ns("Median"), ns("99th percentile"));
-    let tables: [(&str, &[[&str; 2]], Vec<Value>); 7] = [
+    let tables: [(_, &[_], Vec<_>); 7] = [
         ("Kernels", &[total, ["Share", "share"], count, median, p99], kernels.collect()),
         ("Copies", &[total, count, ["Bytes", "bytes"], ["Pageable", "bytes"], ["Rate", "rate"]], copies.collect()),
         ("Host calls", &[total, count], calls.collect()),

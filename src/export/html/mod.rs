@@ -4,7 +4,6 @@ mod figures;
 mod records;
 
 use std::collections::HashMap;
-use std::fmt::Write as _;
 use std::io::{self, Write};
 
 use rustc_hash::FxHashMap;
@@ -12,7 +11,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use self::records::Records;
-use super::describe::{Category, Context, holder, memory_name};
+use super::describe::{Category, Context, Detail, holder, memory_name};
 use super::tracks::Track;
 use super::walk::{Exporter, Heading, Slice};
 use crate::analysis::{self, names, units};
@@ -39,7 +38,7 @@ pub struct Html<W> {
     records: Records,
     /// The numbers of the texts that have been written. A kernel's name is shortened in its own way.
     names: FxHashMap<(usize, bool), u64>,
-    details: FxHashMap<String, u64>,
+    details: FxHashMap<Vec<Detail>, u64>,
     /// This process's groups and charts.
     groups: HashMap<Option<Device>, usize>,
     charts: HashMap<Option<Device>, usize>,
@@ -105,6 +104,17 @@ impl<W: Write> Html<W> {
         })
     }
 
+    /// The number of a text with a line for each detail. Many slices share one.
+    fn details(&mut self, context: &mut Context, slice: &Slice) -> u64 {
+        let mut details = context.details(slice);
+        // The arrows stand for the correlation, and the track for the place.
+        details.retain(|(key, _)| !matches!(*key, "correlation" | "device" | "stream"));
+        *self.details.entry(details).or_insert_with_key(|details| {
+            let line = |(key, value): &Detail| format!("{key}\t{}\n", names::fitted(&value.to_string(), 300));
+            self.records.text(&details.iter().map(line).collect::<String>())
+        })
+    }
+
     /// Counts an event that ends at `time`, and says whether the page has room for it.
     fn admit(&mut self, time: u64) -> bool {
         self.events += 1;
@@ -163,17 +173,7 @@ impl<W: Write> Exporter for Html<W> {
             self.records.text(&if is_kernel { names::kernel(&name.text) } else { names::range(&name.text) });
             whole
         });
-        // The arrows stand for the correlation, and the track for the place.
-        let mut lines = String::new();
-        for (key, value) in context.details(slice) {
-            if !matches!(key, "correlation" | "device" | "stream") {
-                let _ = write!(lines, "{key}\0{value}\0");
-            }
-        }
-        let details = *self.details.entry(lines).or_insert_with_key(|lines| {
-            let words: Vec<_> = lines.split_terminator('\0').map(|word| names::fitted(word, 300)).collect();
-            self.records.text(&words.chunks(2).map(|pair| pair.join("\t")).collect::<Vec<_>>().join("\n"))
-        });
+        let details = self.details(context, slice);
         let flows =
             if flows.is_empty() { 0..0 } else { flows.start - self.skipped_flows..flows.end - self.skipped_flows };
         (self.page.slices, self.page.flows) = (self.page.slices + 1, self.page.flows.max(flows.end));
@@ -201,5 +201,37 @@ impl<W: Write> Exporter for Html<W> {
         // With no `<`, no name can end the element.
         let page = serde_json::to_string(&self.page)?.replace('<', "\\u003c");
         writeln!(self.out, "<script id=\"page\" type=\"application/json\">{page}</script>\n</html>")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::event::*;
+    use crate::export::walk::{Prepared, Walk};
+    use crate::import::Counting;
+
+    #[test]
+    fn past_its_share_a_process_is_cut_short_with_a_note_and_leaves_no_gap_in_the_flows() {
+        let launch = |id| {
+            let (stream, correlation, kernel) = (Stream(7), Correlation(id), Kernel::default());
+            let (api, device, status, captured, continues) = Default::default();
+            let call = Call { api, device, stream, correlation, status, captured, continues, op: Op::Launch(kernel) };
+            let work = DeviceWork { device: Device(0), stream, correlation, work: Work::Kernel(kernel) };
+            let (begin, end) = (Nanos(id * 10), Nanos(id * 10 + 5));
+            [What::Call(call), What::Device(work)].map(|what| Event { thread: Thread(1), begin, end, what })
+        };
+        let events: Vec<_> = (1..=10).flat_map(launch).collect();
+        let heading = Heading { processes: MAX_EVENTS as usize / 6, ..Heading::default() };
+        let mut html = Html::begin(io::sink(), &heading).unwrap();
+        let mut walk = Walk::new(&mut html, &heading);
+        for _ in 0..2 {
+            walk.add(Prepared::new(Trace::of(Process::default(), &events, Counting::Calls)).unwrap()).unwrap();
+        }
+        html.finish().unwrap();
+        assert_eq!((html.page.slices, html.page.flows), (12, 7));
+        for process in &html.page.processes {
+            assert!(process.notes.iter().any(|note| note.contains("only the first 6 of this process's 20 events")));
+        }
     }
 }

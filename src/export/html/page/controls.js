@@ -7,7 +7,8 @@ function attachControls(timeline) {
   const { canvas, scroller } = timeline;
   const span = () => timeline.to - timeline.from;
   const nsPerPixel = () => span() / (timeline.width - timeline.left);
-  const zoomIn = () => timeline.zoom(1 / 2), zoomOut = () => timeline.zoom(2);
+  const zoomIn = () => timeline.zoom(1 / 2),
+    zoomOut = () => timeline.zoom(2);
   byId("zoom-in").onclick = zoomIn;
   byId("zoom-out").onclick = zoomOut;
   byId("fit").onclick = () => timeline.fit();
@@ -18,7 +19,11 @@ function attachControls(timeline) {
   scroller.onscroll = () => timeline.redraw();
 
   const keys = {
-    w: zoomIn, "+": zoomIn, "=": zoomIn, s: zoomOut, "-": zoomOut,
+    w: zoomIn,
+    "+": zoomIn,
+    "=": zoomIn,
+    s: zoomOut,
+    "-": zoomOut,
     a: () => timeline.pan(-span() / 6),
     d: () => timeline.pan(span() / 6),
     0: () => timeline.fit(),
@@ -41,20 +46,34 @@ function attachControls(timeline) {
   };
 
   // A plain wheel is left to scroll. A pinch on a touchpad arrives as a wheel with Ctrl.
-  canvas.addEventListener("wheel", (event) => {
-    const [across, down] = [event.deltaX, event.deltaY].map((delta) => delta * (event.deltaMode ? ROW : 1));
-    if (event.ctrlKey || event.metaKey) {
-      timeline.zoom(2 ** (Math.min(Math.max(down, -30), 30) / 50), timeline.timeAt(Math.max(event.offsetX, timeline.left)));
-    } else if (event.shiftKey || Math.abs(across) > Math.abs(down)) timeline.pan((across || down) * nsPerPixel());
-    else return;
-    event.preventDefault();
-  }, { passive: false });
+  canvas.addEventListener(
+    "wheel",
+    (event) => {
+      const [across, down] = [event.deltaX, event.deltaY].map((delta) => delta * (event.deltaMode ? ROW : 1));
+      if (event.ctrlKey || event.metaKey) {
+        timeline.zoom(
+          2 ** (Math.min(Math.max(down, -30), 30) / 50),
+          timeline.timeAt(Math.max(event.offsetX, timeline.left)),
+        );
+      } else if (event.shiftKey || Math.abs(across) > Math.abs(down)) timeline.pan((across || down) * nsPerPixel());
+      else return;
+      event.preventDefault();
+    },
+    { passive: false },
+  );
 
   let press = null;
   canvas.onpointerdown = ({ button, pointerId, offsetX: x, offsetY: y, shiftKey }) => {
     if (button !== 0) return;
     canvas.setPointerCapture(pointerId);
-    press = { x, y, time: timeline.timeAt(x), scrolled: scroller.scrollTop, marks: shiftKey || y < RULER, dragged: false };
+    press = {
+      x,
+      y,
+      time: timeline.timeAt(x),
+      scrolled: scroller.scrollTop,
+      marks: shiftKey || y < RULER,
+      dragged: false,
+    };
   };
   canvas.onpointermove = (event) => {
     const { offsetX: x, offsetY: y } = event;
@@ -93,13 +112,16 @@ function attachControls(timeline) {
 }
 
 function hover(timeline, { offsetX: x, offsetY: y, clientX, clientY }) {
-  const { part, id } = timeline.hit(x, y), { texts, name, begin, end } = timeline.events, tip = byId("tip");
+  const { part, id } = timeline.hit(x, y),
+    { texts, name, begin, end } = timeline.events,
+    tip = byId("tip");
   let text = x < timeline.left ? part?.track?.name : undefined;
   if (id !== undefined) text = `${texts[name[id] + 1]}\n${units.time(end[id] - begin[id])}`;
   if (part?.chart && x >= timeline.left) {
     const { times, allocated, reserved } = part.chart;
     const last = search(0, times.length, (at) => times[at] > timeline.timeAt(x)) - 1;
-    if (last >= 0) text = `${units.bytes(allocated.values[last])} allocated\n${units.bytes(reserved.values[last])} reserved`;
+    if (last >= 0)
+      text = `${units.bytes(allocated.values[last])} allocated\n${units.bytes(reserved.values[last])} reserved`;
   }
   timeline.canvas.style.cursor = id !== undefined || part?.group ? "pointer" : y < RULER ? "col-resize" : "";
   tip.hidden = text === undefined;

@@ -28,16 +28,26 @@ async function inflate(base64) {
 async function loadEvents(page) {
   const column = (Type) => new Type(page.slices);
   const events = {
-    count: 0, texts: [], category: column(Uint8Array), begin: column(Float64Array), end: column(Float64Array),
-    name: column(Uint32Array), details: column(Uint32Array), row: column(Int32Array).fill(-1),
-    firstFlow: column(Uint32Array), flows: column(Uint32Array),
-    flowCall: new Int32Array(page.flows + 1).fill(-1), flowWork: new Int32Array(page.flows + 1).fill(-1),
-    rows: [], tooDeep: 0,
+    count: 0,
+    texts: [],
+    category: column(Uint8Array),
+    begin: column(Float64Array),
+    end: column(Float64Array),
+    name: column(Uint32Array),
+    details: column(Uint32Array),
+    row: column(Int32Array).fill(-1),
+    firstFlow: column(Uint32Array),
+    flows: column(Uint32Array),
+    flowCall: new Int32Array(page.flows + 1).fill(-1),
+    flowWork: new Int32Array(page.flows + 1).fill(-1),
+    rows: [],
+    tooDeep: 0,
   };
   const tracks = page.tracks.map((track) => ({ ...track, calls: [], others: [], functions: [] }));
   const charts = page.charts.map((chart) => ({ ...chart, points: [] }));
   const decoder = new TextDecoder("utf-8", { ignoreBOM: true });
-  let time = 0, flow = 0;
+  let time = 0,
+    flow = 0;
   for (const script of document.querySelectorAll("script.records")) {
     const bytes = await inflate(script.textContent);
     script.remove();
@@ -57,7 +67,8 @@ async function loadEvents(page) {
       } else if (kind === MEMORY) {
         charts[number()].points.push([(time += change()), number(), number()]);
       } else {
-        const id = events.count++, isCall = kind === CALL || kind === BATCHED_COPY;
+        const id = events.count++,
+          isCall = kind === CALL || kind === BATCHED_COPY;
         tracks[number()][isCall ? "calls" : kind === FUNCTION ? "functions" : "others"].push(id);
         events.category[id] = kind;
         events.begin[id] = time += change();
@@ -84,7 +95,8 @@ async function loadEvents(page) {
 function nest(events, ids) {
   const { begin, end } = events;
   ids.sort((one, other) => begin[one] - begin[other] || end[other] - end[one] || other - one);
-  const levels = [], open = [];
+  const levels = [],
+    open = [];
   for (const id of ids) {
     while (open.length > 0 && open.at(-1) <= begin[id]) open.pop();
     if (open.length < MAX_DEPTH) (levels[open.length] ??= []).push(id);
@@ -136,5 +148,7 @@ function nearest({ begin, end }, { ids }, time) {
 function linked(events, id) {
   const ends = events.category[id] <= FILL ? events.flowCall : events.flowWork;
   const others = ends.subarray(events.firstFlow[id], events.firstFlow[id] + events.flows[id]);
-  return Array.from(others).filter((other) => other >= 0).sort((one, other) => events.begin[one] - events.begin[other]);
+  return Array.from(others)
+    .filter((other) => other >= 0)
+    .sort((one, other) => events.begin[one] - events.begin[other]);
 }

@@ -9,10 +9,17 @@ const IDLE_PARTS = [
 ];
 
 function deviceView({ name, facts, usage }) {
-  const heading = element("p", {}, element("b", {}, name), element("br"), element("span", { className: "soft" }, facts));
+  const heading = element(
+    "p",
+    {},
+    element("b", {}, name),
+    element("br"),
+    element("span", { className: "soft" }, facts),
+  );
   const whole = usage?.reduce((sum, ns) => sum + ns);
   if (!whole) return element("div", { className: "device" }, heading);
-  const bar = element("div", { className: "split" }), legend = element("div", { className: "legend" });
+  const bar = element("div", { className: "split" }),
+    legend = element("div", { className: "legend" });
   IDLE_PARTS.forEach(([key, label, title], index) => {
     if (usage[index] === 0) return;
     const style = `background: var(--${key}); flex: ${usage[index] / whole}`;
@@ -25,11 +32,21 @@ function deviceView({ name, facts, usage }) {
 function findingView(finding, index, go) {
   const { title, at_stake_ns, out_of_ns, evidence, responsible, advice } = finding;
   const stake = units.time(at_stake_ns) + (out_of_ns ? ` · ${units.share(at_stake_ns / out_of_ns)}` : "");
-  const button = element("button", { type: "button", className: "plain finding", title: "Show in the timeline", onclick: () => go(finding) },
-    element("span", { className: "link" }, title), element("span", { className: "stake", title: "Time at stake" }, stake));
+  const button = element(
+    "button",
+    { type: "button", className: "plain finding", title: "Show in the timeline", onclick: () => go(finding) },
+    element("span", { className: "link" }, title),
+    element("span", { className: "stake", title: "Time at stake" }, stake),
+  );
   const said = (label, text) => text && element("p", {}, element("b", {}, `${label}: `), text);
-  const details = element("details", { open: index === 0 }, element("summary", {}, "Evidence and what to try"),
-    element("ul", {}, ...evidence.map((line) => element("li", {}, line))), said("Responsible", responsible), said("Try", advice));
+  const details = element(
+    "details",
+    { open: index === 0 },
+    element("summary", {}, "Evidence and what to try"),
+    element("ul", {}, ...evidence.map((line) => element("li", {}, line))),
+    said("Responsible", responsible),
+    said("Try", advice),
+  );
   return element("li", {}, button, details);
 }
 
@@ -54,9 +71,11 @@ function showProcess(index, loading) {
 
 async function startTimeline() {
   try {
-    const events = await loadEvents(page), timeline = new Timeline(page, events);
+    const events = await loadEvents(page),
+      timeline = new Timeline(page, events);
     attachControls(timeline);
-    if (events.tooDeep > 0) byId("keys").prepend(`${units.count(events.tooDeep)} ranges deeper than ${MAX_DEPTH} levels are not drawn. `);
+    if (events.tooDeep > 0)
+      byId("keys").prepend(`${units.count(events.tooDeep)} ranges deeper than ${MAX_DEPTH} levels are not drawn. `);
     return timeline;
   } catch (error) {
     byId("showing").textContent = `The timeline could not be loaded: ${error}`;
@@ -65,7 +84,8 @@ async function startTimeline() {
 }
 
 function start() {
-  const loading = startTimeline(), prefersDark = matchMedia("(prefers-color-scheme: dark)");
+  const loading = startTimeline(),
+    prefersDark = matchMedia("(prefers-color-scheme: dark)");
   const setTheme = async (dark) => {
     document.documentElement.classList.toggle("dark", dark);
     const timeline = await loading;

@@ -4,7 +4,16 @@ const [RULER, HEADING, ROW, CHART, GAP] = [24, 22, 18, 54, 5];
 // With more calls and work than this in view, arrows would hide what they point at.
 const MAX_ARROWS = 160;
 // The hue and saturation of each category.
-const TINTS = [[152, 48], [30, 85], [50, 70], [212, 68], [212, 68], [275, 42], [190, 45], [215, 14]];
+const TINTS = [
+  [152, 48],
+  [30, 85],
+  [50, 70],
+  [212, 68],
+  [212, 68],
+  [275, 42],
+  [190, 45],
+  [215, 14],
+];
 const VARIANTS = [0, 6, -6, 12, -12];
 
 function readColours() {
@@ -12,7 +21,9 @@ function readColours() {
   const names = ["card", "text", "soft", "line", "band", "accent", "submitted", "on-slice", "arrow", "lightness"];
   const colours = Object.fromEntries(names.map((name) => [name, style.getPropertyValue(`--${name}`).trim()]));
   const tint = (hue, saturation, lightness) => `hsl(${hue} ${saturation}% ${lightness}%)`;
-  colours.slices = TINTS.map(([hue, saturation]) => VARIANTS.map((by) => tint(hue + by, saturation, +colours.lightness - by / 4)));
+  colours.slices = TINTS.map(([hue, saturation]) =>
+    VARIANTS.map((by) => tint(hue + by, saturation, +colours.lightness - by / 4)),
+  );
   colours.dense = TINTS.map(([hue, saturation]) => tint(hue, saturation, 50));
   colours.font = style.fontFamily;
   return colours;
@@ -56,7 +67,9 @@ class Frame {
     this.box(colours.card, 0, 0, width, height);
     const ticks = this.ticks();
     for (const { x } of ticks) this.box(colours.line, x, 0, 1, height, 0.6);
-    const inView = timeline.parts.filter((part) => part.y + part.height > this.scrolled && part.y < this.scrolled + height);
+    const inView = timeline.parts.filter(
+      (part) => part.y + part.height > this.scrolled && part.y < this.scrolled + height,
+    );
     for (const part of inView) {
       if (part.chart) this.chart(part.chart, part.y - this.scrolled);
       for (const row of part.track?.rows ?? []) {
@@ -77,12 +90,13 @@ class Frame {
     this.box(colours.line, 0, RULER - 1, width, 1);
     for (const { x, text } of ticks) {
       this.box(colours.line, x, 6, 1, RULER - 6);
-      this.label(text, colours.soft, x + 4, RULER / 2, 130);
+      if (x + 4 + pen.measureText(text).width < width) this.label(text, colours.soft, x + 4, RULER / 2, 130);
     }
   }
 
   ticks() {
-    const wanted = Math.max(1, this.nsPerPixel * 110), power = 10 ** Math.floor(Math.log10(wanted));
+    const wanted = Math.max(1, this.nsPerPixel * 110),
+      power = 10 ** Math.floor(Math.log10(wanted));
     const step = power * [1, 2, 5, 10].find((factor) => factor * power >= wanted);
     const first = Math.max(0, Math.ceil(this.from / step));
     return Array.from({ length: Math.max(0, Math.floor(this.to / step) - first + 1) }, (_, index) => {
@@ -112,30 +126,36 @@ class Frame {
   }
 
   row({ ids, before }, y) {
-    const { colours, nsPerPixel, left } = this, { begin, end, category, name, flows, texts } = this.events;
+    const { colours, nsPerPixel, left } = this,
+      { begin, end, category, name, flows, texts } = this.events;
     // Neighbouring pixels of one shade are filled together.
     let run = null;
     const endRun = () => run && this.box(run.colour, run.from, y, run.to - run.from, ROW - 1, run.alpha);
     let index = search(0, ids.length, (at) => end[ids[at]] >= this.from);
     while (index < ids.length && begin[ids[index]] <= this.to) {
-      const id = ids[index], x = Math.max(this.x(begin[id]), left), length = Math.min(this.x(end[id]), this.width) - x;
+      const id = ids[index],
+        x = Math.max(this.x(begin[id]), left),
+        length = Math.min(this.x(end[id]), this.width) - x;
       let next = index + 1;
       if (length >= 2) {
         const variants = colours.slices[category[id]];
         this.box(variants[(name[id] >> 1) % variants.length], x, y, length - (length > 4 ? 0.7 : 0), ROW - 1);
-        if (length > 26) this.label(texts[name[id] + 1], colours["on-slice"], x + 3, y + ROW / 2, length - 6);
+        if (length > 34) this.label(texts[name[id] + 1], colours["on-slice"], x + 3, y + ROW / 2, length - 6);
       } else {
-        const pixel = Math.floor(x), pixelEnd = this.from + (pixel + 1 - left) * nsPerPixel;
+        const pixel = Math.floor(x),
+          pixelEnd = this.from + (pixel + 1 - left) * nsPerPixel;
         next = search(next, ids.length, (at) => begin[ids[at]] >= pixelEnd || end[ids[at]] >= pixelEnd + nsPerPixel);
         const alpha = 0.4 + 0.15 * Math.min(4, Math.round((4 * (before[next] - before[index])) / nsPerPixel));
-        const colour = colours.dense[category[id]], to = Math.max(pixel + 1, Math.round(x + length));
+        const colour = colours.dense[category[id]],
+          to = Math.max(pixel + 1, Math.round(x + length));
         if (run?.to >= pixel && run.alpha === alpha && run.colour === colour) run.to = to;
         else {
           endRun();
           run = { colour, alpha, from: pixel, to };
         }
       }
-      for (; flows[id] > 0 && index < next && this.linkable.length <= 2 * MAX_ARROWS; index++) this.linkable.push(ids[index]);
+      for (; flows[id] > 0 && index < next && this.linkable.length <= 2 * MAX_ARROWS; index++)
+        this.linkable.push(ids[index]);
       index = next;
     }
     endRun();
@@ -144,10 +164,14 @@ class Frame {
   // Each pixel shows the most that was held during it, so that no peak is lost.
   chart({ times, allocated, reserved }, y) {
     const { pen, colours, left, width } = this;
-    const floor = y + CHART - 2, scale = (CHART - 8) / Math.max(reserved.peak, allocated.peak, 1);
+    const floor = y + CHART - 2,
+      scale = (CHART - 8) / Math.max(reserved.peak, allocated.peak, 1);
     const pointsBefore = (x) => search(0, times.length, (at) => times[at] > this.from + (x - left) * this.nsPerPixel);
     const edges = Array.from({ length: Math.ceil(width - left) + 1 }, (_, pixel) => pointsBefore(left + pixel));
-    for (const [series, colour] of [[reserved, colours.soft], [allocated, colours.submitted]]) {
+    for (const [series, colour] of [
+      [reserved, colours.soft],
+      [allocated, colours.submitted],
+    ]) {
       pen.beginPath();
       pen.moveTo(left, floor);
       for (let pixel = 0; pixel + 1 < edges.length; pixel++) {
@@ -164,7 +188,8 @@ class Frame {
   }
 
   overlay() {
-    const { pen, colours, events, timeline } = this, { marked, selected } = timeline;
+    const { pen, colours, events, timeline } = this,
+      { marked, selected } = timeline;
     if (marked) {
       const [from, to] = marked.map((time) => Math.min(Math.max(this.x(time), -1), this.width + 1));
       this.box(colours.accent, from, 0, to - from, this.height, 0.07);
@@ -176,7 +201,8 @@ class Frame {
     }
     if (selected === null || this.top(selected) === null) return;
     this.arrows([selected], colours.accent, 1, 1.5);
-    const x = Math.max(this.x(events.begin[selected]), -2), end = Math.min(this.x(events.end[selected]), this.width + 2);
+    const x = Math.max(this.x(events.begin[selected]), -2),
+      end = Math.min(this.x(events.end[selected]), this.width + 2);
     pen.strokeStyle = colours.text;
     pen.strokeRect(x, this.top(selected), Math.max(end - x, 1), ROW - 1);
   }
@@ -188,22 +214,31 @@ class Frame {
 
   // From the start of each call to the start of its work.
   arrows(ids, colour, alpha, thickness) {
-    const { pen, events } = this, flows = new Set();
+    const { pen, events } = this,
+      flows = new Set();
     for (const id of ids) {
-      for (let index = 0; index < Math.min(events.flows[id], 4 * MAX_ARROWS); index++) flows.add(events.firstFlow[id] + index);
+      for (let index = 0; index < Math.min(events.flows[id], 4 * MAX_ARROWS); index++)
+        flows.add(events.firstFlow[id] + index);
     }
     Object.assign(pen, { strokeStyle: colour, fillStyle: colour, globalAlpha: alpha, lineWidth: thickness });
     for (const flow of flows) {
-      const call = events.flowCall[flow], work = events.flowWork[flow];
+      const call = events.flowCall[flow],
+        work = events.flowWork[flow];
       if (this.top(call) === null || this.top(work) === null) continue;
       const [x0, x1] = [call, work].map((id) => Math.min(Math.max(this.x(events.begin[id]), -1e5), 1e5));
-      const y0 = this.top(call), y1 = this.top(work) + ROW - 1, middle = (y0 + y1) / 2;
+      const y0 = this.top(call),
+        y1 = this.top(work) + ROW - 1,
+        middle = (y0 + y1) / 2;
       pen.beginPath();
       pen.moveTo(x0, y0);
       pen.bezierCurveTo(x0, middle, x1, middle, x1, y1 + 4);
       pen.stroke();
       pen.beginPath();
-      [[0, 0], [-2.5, 5], [2.5, 5]].forEach(([across, down]) => pen.lineTo(x1 + across, y1 + down));
+      [
+        [0, 0],
+        [-2.5, 5],
+        [2.5, 5],
+      ].forEach(([across, down]) => pen.lineTo(x1 + across, y1 + down));
       pen.fill();
     }
     pen.globalAlpha = 1;

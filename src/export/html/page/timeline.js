@@ -7,7 +7,9 @@ class Timeline {
     this.events = events;
     this.processes = page.processes;
     this.groups = page.groups.map((group) => ({ ...group, parts: [], folded: false }));
-    for (const track of events.tracks) this.groups[track.group].parts.push({ track, height: track.rows.length * ROW + GAP });
+    for (const track of events.tracks.filter(({ rows }) => rows.length > 0)) {
+      this.groups[track.group].parts.push({ track, height: track.rows.length * ROW + GAP });
+    }
     // The charts stay out of the way of the arrows: above a device's streams, and below the host's threads.
     for (const chart of events.charts) {
       const { parts, device } = this.groups[chart.group];
@@ -127,10 +129,13 @@ class Timeline {
     const { texts, name, begin, end } = this.events;
     const matches = texts.map((whole) => whole === text);
     let longest = null;
-    for (const { track } of this.groups.filter((group) => group.process === this.process).flatMap((group) => group.parts)) {
+    for (const { track } of this.groups
+      .filter((group) => group.process === this.process)
+      .flatMap((group) => group.parts)) {
       for (const { ids } of track?.rows ?? []) {
         for (const id of ids) {
-          if (matches[name[id]] && (longest === null || end[id] - begin[id] > end[longest] - begin[longest])) longest = id;
+          if (matches[name[id]] && (longest === null || end[id] - begin[id] > end[longest] - begin[longest]))
+            longest = id;
         }
       }
     }
@@ -158,7 +163,9 @@ class Timeline {
     const row = x >= this.left && part?.track?.rows.find((row) => row.y <= y && y < row.y + ROW);
     if (!row) return { part };
     const id = row.ids[nearest(this.events, row, this.timeAt(x))];
-    return this.events.begin[id] <= this.timeAt(x + 3) && this.timeAt(x - 3) <= this.events.end[id] ? { part, id } : { part };
+    return this.events.begin[id] <= this.timeAt(x + 3) && this.timeAt(x - 3) <= this.events.end[id]
+      ? { part, id }
+      : { part };
   }
 
   select(id) {
@@ -170,21 +177,39 @@ class Timeline {
     if (rows[row[id]].y === null) this.unfold(this.groups.find((group) => group.parts.some(holds)));
     this.scrollTo(rows[row[id]].y);
     if (end[id] < this.from || begin[id] > this.to) this.pan(begin[id] - (this.from + this.to) / 2);
-    const facts = [["start", units.moment(begin[id])], ["duration", units.time(end[id] - begin[id])]];
-    facts.push(...texts[details[id]].split("\n").filter(Boolean).map((line) => line.split("\t")));
-    const others = linked(this.events, id), [first] = others;
-    const follow = (text) => link(text, () => {
-      this.follow();
-      this.canvas.focus();
-    });
+    const facts = [
+      ["start", units.moment(begin[id])],
+      ["duration", units.time(end[id] - begin[id])],
+    ];
+    facts.push(
+      ...texts[details[id]]
+        .split("\n")
+        .filter(Boolean)
+        .map((line) => line.split("\t")),
+    );
+    const others = linked(this.events, id),
+      [first] = others;
+    const follow = (text) =>
+      link(text, () => {
+        this.follow();
+        this.canvas.focus();
+      });
     if (first !== undefined && category[id] <= FILL) {
-      facts.push(["call", follow(`${texts[name[first] + 1]}, ${units.time(Math.max(0, begin[id] - begin[first]))} earlier`)]);
+      facts.push([
+        "call",
+        follow(`${texts[name[first] + 1]}, ${units.time(Math.max(0, begin[id] - begin[first]))} earlier`),
+      ]);
     } else if (first !== undefined) {
-      facts.push(["work", follow(texts[name[first] + 1] + (others.length > 1 ? ` and ${others.length - 1} more` : ""))]);
+      facts.push([
+        "work",
+        follow(texts[name[first] + 1] + (others.length > 1 ? ` and ${others.length - 1} more` : "")),
+      ]);
     }
     const list = facts.map(([key, value]) => element("div", {}, element("dt", {}, key), element("dd", {}, value)));
     const whole = texts[name[id]] === texts[name[id] + 1] ? null : element("p", { className: "soft" }, texts[name[id]]);
-    byId("selected").replaceChildren(element("div", {}, element("b", {}, texts[name[id] + 1]), element("dl", {}, ...list), whole));
+    byId("selected").replaceChildren(
+      element("div", {}, element("b", {}, texts[name[id] + 1]), element("dl", {}, ...list), whole),
+    );
   }
 
   follow() {
