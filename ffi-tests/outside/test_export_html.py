@@ -180,6 +180,15 @@ def test_each_rank_has_its_own_figures_and_filters_narrow_the_page(open_page: Op
     assert page.is_hidden("#process") and page.locator("#verdict p").all_inner_texts() == process["verdict"]
 
 
+def test_a_finding_scrolls_to_its_device_which_stays_when_the_window_changes(open_page: Open) -> None:
+    page = open_page(real_trace("tensorflow-gpu.xplane.pb"))
+    assert "GPU 6" in page.locator(".finding").first.inner_text() and "▾ GPU 1" in drawn(page)["texts"]
+    page.click(".finding")
+    for width in (1280, 800, 1400):
+        page.set_viewport_size({"width": width, "height": 700})
+        assert [text for text in drawn(page)["texts"] if "▾" in text] == ["▾ GPU 6", "▾ Host"]
+
+
 def test_a_simulated_trace_says_so_in_light_and_dark(open_page: Open, tmp_path: Path) -> None:
     gputap("demo", "-o", tmp_path / "demo")
     page = open_page(tmp_path / "demo")

@@ -121,12 +121,14 @@ impl Context {
     /// The title over a device's tracks, or the host's.
     pub fn title(&self, device: Option<Device>) -> String {
         let Process { identity, devices, simulated, .. } = &self.process;
-        let who = identity.rank.map_or(format!("process {}", identity.pid), |rank| format!("rank {rank}"));
+        let process = (identity.pid != 0).then(|| format!("process {}", identity.pid));
+        let who = identity.rank.map(|rank| format!("rank {rank}")).or(process);
+        let notes: Vec<_> = who.into_iter().chain(simulated.then(|| "simulated".into())).collect();
         let what = match device {
             Some(device) => format!("GPU {} {}", device.0, devices.get(&device).map_or("", |info| &info.name)),
             None => identity.command.first().and_then(|path| path.rsplit('/').next()).unwrap_or("Host").into(),
         };
-        format!("{} ({who}{})", what.trim_end(), if *simulated { ", simulated" } else { "" })
+        if notes.is_empty() { what.trim_end().into() } else { format!("{} ({})", what.trim_end(), notes.join(", ")) }
     }
 
     pub fn track_name(&self, track: Track) -> String {

@@ -37,7 +37,7 @@ pub fn process(context: &Context, summary: &Summary) -> Process {
         span: [context.time(context.first_seen.unwrap_or(process.last_seen)); 2],
         verdict: summary.verdict.iter().map(|line| inert(line)).collect(),
         devices: summary.devices.iter().map(|row| device(summary, row)).collect(),
-        findings: summary.findings.iter().map(|found| finding(context, found)).collect(),
+        findings: summary.findings.iter().map(|found| finding(context, summary, found)).collect(),
         tables: tables(context, summary),
     }
 }
@@ -80,9 +80,10 @@ fn device(summary: &Summary, row: &DeviceRow) -> Value {
     })
 }
 
-fn finding(context: &Context, finding: &Finding) -> Value {
+fn finding(context: &Context, summary: &Summary, finding: &Finding) -> Value {
+    let device = finding.device.filter(|_| summary.devices.len() > 1).map(|device| format!(" (GPU {})", device.0));
     json!({
-        "title": inert(&finding.title),
+        "title": inert(&finding.title) + &device.unwrap_or_default(),
         "at_stake_ns": finding.at_stake_ns,
         "out_of_ns": finding.out_of_ns,
         "evidence": finding.evidence.iter().map(|line| inert(line)).collect::<Vec<_>>(),
