@@ -11,6 +11,7 @@ mod export;
 mod input;
 mod install;
 mod progress;
+mod memory;
 mod report;
 mod run;
 mod terminal;
@@ -38,6 +39,8 @@ enum Command {
     Report(report::Arguments),
     /// Say what got slower, faster or larger from one trace to another
     Diff(diff::Arguments),
+    /// Say who held the memory: at the peak, at the end and when it ran out
+    Memory(memory::Arguments),
     /// Convert a trace for another tool
     Export(export::Arguments),
     /// Install the libraries, the headers, and files for pkg-config and CMake
@@ -60,6 +63,7 @@ pub fn main() -> ExitCode {
         Command::Run(arguments) => return run::main(arguments),
         Command::Report(arguments) => report::main(&arguments),
         Command::Diff(arguments) => return diff::main(&arguments).map_err(terminal::say).unwrap_or(ExitCode::FAILURE),
+        Command::Memory(arguments) => memory::main(&arguments),
         Command::Export(arguments) => export::main(&arguments),
         Command::Install(arguments) => install::main(&arguments),
         Command::Demo(arguments) => demo::main(arguments),

@@ -5,6 +5,7 @@ use std::io;
 use rustc_hash::FxHashMap;
 
 use super::Owner;
+use crate::analysis::meaning;
 use crate::analysis::steps::Candidates;
 use crate::event::*;
 use crate::import::Trace;
@@ -95,7 +96,7 @@ pub fn collect(trace: &Trace) -> io::Result<Changes> {
     for (operator, run) in threads.into_values().flat_map(|waiting| waiting.runs) {
         run.into_iter().for_each(|index| list[index].owner.operator = operator);
     }
-    let step_ends = steps.choose(&process.names).ends();
+    let step_ends = steps.choose(&process.names).rows.iter().map(|step| step.host.end).collect();
     let mut plain = FxHashMap::default();
     for range in list.iter_mut().map(|change| &mut change.owner.range) {
         *range = *plain.entry(*range).or_insert_with(|| without_number(&mut process.names, *range));
@@ -108,7 +109,7 @@ pub fn collect(trace: &Trace) -> io::Result<Changes> {
 fn without_number(names: &mut Names, name: NameId) -> NameId {
     let text = names.get(name);
     let stem = text.trim_end_matches(|letter: char| letter.is_ascii_digit());
-    match stem.strip_suffix(['#', ' ', '_']).filter(|stem| stem.len() + 1 < text.len() && crate::analysis::steps::says_step(stem)) {
+    match stem.strip_suffix(['#', ' ', '_']).filter(|stem| stem.len() + 1 < text.len() && meaning::step_family(text).is_some()) {
         Some(stem) => names.intern(String::from(stem).as_str()),
         None => name,
     }

@@ -1,0 +1,72 @@
+"""`gputap memory` names who held the memory, after the program's death."""
+
+import json
+import signal
+
+import pytest
+from support import WORKLOADS, compile_c, run
+from tracing import GPUTAP, gputap_run
+
+MIB = 1 << 20
+
+
+def leak(folder, *flags, arguments=(), options=()):
+    program = compile_c(WORKLOADS / "leak.cpp", folder / "program", "-O2", *flags, "-lcuda")
+    status = 0 if arguments else -signal.SIGABRT
+    gputap_run(folder, [program, *arguments], {"GPUTAP_SIM_MEMORY": "64M"}, *options, expect=status)
+    return program
+
+
+def memory(folder):
+    (process,) = json.loads(run([GPUTAP, "memory", "--json", folder / "trace"]).stdout)["processes"]
+    return process, run([GPUTAP, "memory", folder / "trace"]).stdout
+
+
+def functions(process, owner):
+    return [place["function"] for place in process["stacks"][owner["stack"]]]
+
+
+@pytest.mark.parametrize("flags", [["-g0"], ["-g0", "-no-pie", "-Wl,--build-id=none"], ["-g"]])
+def test_the_leaking_function_is_named_after_an_abort_in_an_optimized_build(tmp_path, flags):
+    leak(tmp_path, *flags)
+    process, text = memory(tmp_path)
+    device, pinned = process["pools"]
+    failure = device["failure"]
+    leaked, weights = failure["moment"]["holders"]
+    assert (failure["asked_bytes"], failure["moment"]["bytes"]) == (10 * MIB, 55 * MIB)
+    assert "trainer::forward()" in functions(process, failure["owner"])[:2]
+    assert (leaked["bytes"], leaked["count"], leaked["owner"]["range"]) == (47 * MIB, 47, "logging")
+    assert "trainer::remember_loss()" in functions(process, leaked["owner"])[:2]
+    assert "main" in functions(process, leaked["owner"])
+    assert weights["bytes"] == 8 * MIB and "trainer::load_weights()" in functions(process, weights["owner"])[:2]
+
+    (growth,) = device["growth"]
+    assert growth["owner"] == leaked["owner"] and growth["bytes_per_step"] == pytest.approx(MIB, rel=0.03)
+    assert device["peak"]["bytes"] == 64 * MIB == max(device["over_time"])
+    assert (pinned["device"], pinned["peak"]["bytes"], pinned["failure"]) == (None, 3 * MIB, None)
+    verdict = next(line for line in text.splitlines() if "held the most" in line)
+    assert "trainer::remember_loss()" in verdict and "simulated" in text
+    assert ("leak.cpp:" in text) == ("-g" in flags)
+
+
+def test_its_healthy_twin_has_no_growth_and_no_failure(tmp_path):
+    leak(tmp_path, arguments=["healthy"])
+    device = memory(tmp_path)[0]["pools"][0]
+    assert (device["growth"], device["failure"], device["end"]["bytes"]) == ([], None, 8 * MIB)
+
+
+@pytest.mark.parametrize("build_id", ["sha1", "none"])
+@pytest.mark.parametrize("fate", ["has changed", "is not there"])
+def test_a_binary_that_has_changed_or_gone_gives_addresses_and_says_so(tmp_path, fate, build_id):
+    program = leak(tmp_path, f"-Wl,--build-id={build_id}")
+    program.unlink()
+    if fate == "has changed":
+        compile_c(WORKLOADS / "leak.cpp", program, "-O0", f"-Wl,--build-id={build_id}", "-lcuda")
+    text = memory(tmp_path)[1]
+    assert f"{program} {fate}" in text and "program+0x" in text and "trainer::" not in text
+
+
+def test_without_stacks_the_range_is_named(tmp_path):
+    leak(tmp_path, options=["--stack-depth", "0"])
+    process, text = memory(tmp_path)
+    assert process["stacks"] == {} and "Then, logging held the most" in text
