@@ -49,9 +49,12 @@ struct Ranges {
 }
 
 pub fn paths(trace: &Trace) -> io::Result<Paths> {
-    let (mut survey, mut open, mut threads) = (Survey::default(), OpenRanges::default(), FxHashMap::<Thread, Ranges>::default());
+    let (mut survey, mut open, mut threads) =
+        (Survey::default(), OpenRanges::default(), FxHashMap::<Thread, Ranges>::default());
     let mut learn = |event: Event| match event.what {
-        What::Call(call) if can_cause_work(&call) => threads.entry(event.thread).or_default().last_call = Some(event.begin),
+        What::Call(call) if can_cause_work(&call) => {
+            threads.entry(event.thread).or_default().last_call = Some(event.begin)
+        }
         What::Range(Range { edge: Edge::Whole, id: 0, name, .. }) => {
             let thread = threads.get_mut(&event.thread).filter(|thread| thread.last_call >= Some(event.begin));
             thread.into_iter().for_each(|thread| thread.ahead.push((event.begin, event.end, name)));
@@ -91,7 +94,12 @@ pub fn paths(trace: &Trace) -> io::Result<Paths> {
         *sum = sum.saturating_add(timed.duration_ns());
     };
     trace.replay(|event, _| {
-        let origin = |call: &Call| (nest_at(event.thread, event.begin), if let Op::Launch(kernel) = call.op { kernel.name } else { NameId::NONE });
+        let origin = |call: &Call| {
+            (
+                nest_at(event.thread, event.begin),
+                if let Op::Launch(kernel) = call.op { kernel.name } else { NameId::NONE },
+            )
+        };
         join.add(event, origin, &mut take);
     })?;
     join.finish(take);

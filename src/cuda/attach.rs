@@ -54,7 +54,10 @@ pub fn choice() -> Choice {
         Some("events") => Choice::Events,
         Some("off") => Choice::Off,
         Some(other) => {
-            os::say(format_args!("GPUTAP_DEVICE_TIMING is {other:?}, not auto, cupti, events or off; using auto"));
+            static TOLD: AtomicBool = AtomicBool::new(false);
+            if !TOLD.swap(true, SeqCst) {
+                os::say(format_args!("GPUTAP_DEVICE_TIMING is {other:?}, not auto, cupti, events or off; using auto"));
+            }
             Choice::Auto
         }
     }
@@ -106,7 +109,7 @@ pub fn attach(sources: Sources, device_times: bool) -> Result<Attachment, String
     CALL_CLAIMS.fetch_add(calls.into(), SeqCst);
     TIME_CLAIMS.fetch_add(device_times.into(), SeqCst);
     if calls {
-        holder::take_what_is_claimed().map_err(|why| {
+        holder::take_calls().map_err(|why| {
             format!("cannot see CUDA's calls: {why}. Preload libgputap_preload.so or use gputapTraceEntryPoint, which need no CUPTI")
         })?;
     } else if device_times {

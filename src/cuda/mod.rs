@@ -13,11 +13,14 @@ pub use attach::{Attachment, Options, Sources, attach, configure, note_hooks};
 pub use cupti::library::is_cupti;
 pub use holder::{collect_device_times, in_forked_child};
 pub use nvtx::attach as attach_nvtx;
+pub use timing::{lost as lost_device_times, why_off as why_no_device_times};
+
+pub use self::holder::collect_last_device_times;
 
 use crate::os::fork::HeldAcrossFork;
 
 pub fn locks() -> impl Iterator<Item = &'static dyn HeldAcrossFork> {
-    driver::LOCKS.into_iter()
+    driver::LOCKS.into_iter().chain([timing::LOCK])
 }
 
 /// Whether this is a copy of CUPTI that the program did not load.

@@ -61,7 +61,7 @@ pub fn load_cupti(chosen: Option<&Path>) -> Result<(PathBuf, u32), String> {
 
 /// Takes the loaded CUPTI as device timing does, and gives it back.
 pub fn try_cupti() -> Result<(), String> {
-    let mut session = Session::start(None)?;
+    let mut session = Session::start(library::load(None)?)?;
     session.start_times().map(|()| session.stop_times(&mut Vec::new()))
 }
 

@@ -49,9 +49,19 @@ pub unsafe extern "C" fn gputapTraceEntryPoint(
         if real.is_null() {
             return Err(invalid("real is null"));
         }
-        cuda::note_hooks();
-        crate::os::loader::pin(real as usize);
-        traced.write(driver::stand_in(name, real as usize) as *mut c_void);
+        let real = real as usize;
+        if driver::is_ambiguous(name, real) {
+            let advice = "trace cuGetProcAddress itself, or pass the export's full name";
+            return Err(invalid(format!(
+                "{name:?} has several signatures, and this pointer is none of the driver's; {advice}"
+            )));
+        }
+        let stand_in = driver::stand_in(name, real);
+        if driver::is_hook(stand_in) {
+            cuda::note_hooks();
+            crate::os::loader::pin(real);
+        }
+        traced.write(stand_in as *mut c_void);
         Ok(())
     })
 }

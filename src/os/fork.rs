@@ -1,7 +1,7 @@
 //! Locks that `fork` carries over in a usable state.
 
 use std::cell::UnsafeCell;
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Mutex, MutexGuard, RwLock, RwLockWriteGuard};
 
 /// A mutex that the forking thread holds across `fork`, so that the child never inherits it from a thread it lacks.
 pub struct ForkMutex<T: 'static> {
@@ -39,6 +39,40 @@ impl<T: Send> HeldAcrossFork for ForkMutex<T> {
 
     unsafe fn release(&self) {
         // SAFETY: the caller holds the mutex until the guard is dropped.
+        drop(unsafe { (*self.held.get()).take() });
+    }
+}
+
+/// Keeps `fork` out of code that takes a lock which is not ours, and which a child would inherit locked.
+pub struct ForkGate {
+    gate: RwLock<()>,
+    held: UnsafeCell<Option<RwLockWriteGuard<'static, ()>>>,
+}
+
+// SAFETY: only the thread that has shut the gate touches `held`.
+unsafe impl Sync for ForkGate {}
+
+impl ForkGate {
+    pub const fn new() -> Self {
+        Self { gate: RwLock::new(()), held: UnsafeCell::new(None) }
+    }
+
+    /// Any number of threads can be inside. `work` must not come here again.
+    pub fn pass<T>(&self, work: impl FnOnce() -> T) -> T {
+        let _inside = self.gate.read();
+        work()
+    }
+}
+
+impl HeldAcrossFork for ForkGate {
+    fn hold(&'static self) {
+        let guard = self.gate.write().ok();
+        // SAFETY: we have shut the gate.
+        unsafe { *self.held.get() = guard };
+    }
+
+    unsafe fn release(&self) {
+        // SAFETY: the gate stays shut until the guard is dropped.
         drop(unsafe { (*self.held.get()).take() });
     }
 }

@@ -10,10 +10,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use libc::{Elf64_Sym, dl_phdr_info};
-use once_cell::sync::OnceCell;
 
+use super::fork::ForkGate;
 use super::thread::Signal;
 
+const DT_NEEDED: i64 = 1;
 const DT_HASH: i64 = 4;
 const DT_STRTAB: i64 = 5;
 const DT_SYMTAB: i64 = 6;
@@ -21,6 +22,9 @@ const DT_SONAME: i64 = 14;
 const DT_GNU_HASH: i64 = 0x6fff_fef5;
 const NT_GNU_BUILD_ID: usize = 3;
 const STT_FUNC: u8 = 2;
+
+/// Around each walk of the loaded objects. A child that was forked during one would hang at its first `dlopen`.
+pub static WALKS: ForkGate = ForkGate::new();
 
 /// A loaded program or library. It is lent only while the loader's lock keeps it loaded.
 pub struct Object<'a>(&'a dl_phdr_info);
@@ -38,7 +42,7 @@ pub fn find<T>(mut ask: impl FnMut(&Object) -> Option<T>) -> Option<T> {
         answer.is_some()
     };
     // SAFETY: `visit` reads its last argument as what we pass here.
-    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut visitor).cast()) };
+    WALKS.pass(|| unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut visitor).cast()) });
     answer
 }
 
@@ -110,8 +114,12 @@ impl Object<'_> {
     }
 
     pub fn soname(&self) -> Option<&CStr> {
-        // SAFETY: the entry is an offset into the string table.
-        Some(unsafe { CStr::from_ptr(self.table::<c_char>(DT_STRTAB)?.add(self.entry(DT_SONAME)? as usize)) })
+        self.names(DT_SONAME).next()
+    }
+
+    /// Whether it was linked against the library.
+    pub fn needs(&self, soname: &CStr) -> bool {
+        self.names(DT_NEEDED).any(|needed| needed == soname)
     }
 
     /// The address of a function that this object itself defines and exports.
@@ -156,16 +164,26 @@ impl Object<'_> {
         all.iter().filter(move |segment| segment.p_type == kind)
     }
 
-    fn entry(&self, tag: i64) -> Option<u64> {
-        let section = self.0.dlpi_addr.wrapping_add(self.segments(libc::PT_DYNAMIC).next()?.p_vaddr) as *const [u64; 2];
+    fn entries(&self, tag: i64) -> impl Iterator<Item = u64> {
+        let sections = self
+            .segments(libc::PT_DYNAMIC)
+            .map(|segment| self.0.dlpi_addr.wrapping_add(segment.p_vaddr) as *const [u64; 2]);
         // SAFETY: the dynamic section is a list of tags and values that ends at tag 0.
-        let entries = (0..).map(|index| unsafe { *section.add(index) }).take_while(|entry| entry[0] != 0);
-        entries.into_iter().find(|entry| entry[0] as i64 == tag).map(|entry| entry[1])
+        let read = |section: *const [u64; 2]| {
+            (0..).map(move |index| unsafe { *section.add(index) }).take_while(|entry| entry[0] != 0)
+        };
+        sections.flat_map(read).filter(move |entry| entry[0] as i64 == tag).map(|entry| entry[1])
+    }
+
+    fn names(&self, tag: i64) -> impl Iterator<Item = &CStr> {
+        // SAFETY: such an entry is an offset into the string table.
+        self.entries(tag)
+            .filter_map(|offset| Some(unsafe { CStr::from_ptr(self.table::<c_char>(DT_STRTAB)?.add(offset as usize)) }))
     }
 
     fn table<T>(&self, tag: i64) -> Option<*const T> {
         // The loader relocates these entries, except in the vDSO, whose dynamic section it cannot write.
-        let value = self.entry(tag)?;
+        let value = self.entries(tag).next()?;
         Some(if self.contains(value as usize) { value } else { value.wrapping_add(self.0.dlpi_addr) } as *const T)
     }
 }
@@ -175,18 +193,17 @@ pub fn load(path: &Path) -> Result<Library, String> {
     open(path, libc::RTLD_NOW)
 }
 
-/// As [`load`], from another thread, which leaves this one's `dlerror` alone. That thread cannot get on if this one is
-/// inside a constructor and so holds the loader's lock, and then this one loads the library after all.
-pub fn load_quietly(path: &Path) -> Result<Library, String> {
-    const PATIENCE: Duration = Duration::from_millis(200);
-    let outcome = Arc::new((Signal::new(), OnceCell::new()));
-    let (theirs, their_path) = (outcome.clone(), path.to_owned());
-    let spawned = super::thread::spawn(c"gputap-load", move || {
-        theirs.1.get_or_init(|| load(&their_path));
-        theirs.0.set(1);
-    });
-    _ = spawned.is_ok() && outcome.0.wait(PATIENCE, |loaded| loaded == 1);
-    outcome.1.get().cloned().unwrap_or_else(|| load(path))
+/// Runs `work`, which needs the loader's lock, on a thread of its own, and waits a while for it. A traced call must not
+/// take that lock itself: its holder may be a constructor that waits for this very thread. This also spares `dlerror`.
+pub fn aside(patience: Duration, work: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
+    let done = Arc::new(Signal::new());
+    let theirs = done.clone();
+    super::thread::spawn(c"gputap-load", move || {
+        work();
+        theirs.set(1);
+    })?;
+    done.wait(patience, |done| done == 1);
+    Ok(())
 }
 
 /// Keeps the library that holds `address` loaded, whatever the host closes. This clears `dlerror`.

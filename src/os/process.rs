@@ -1,12 +1,17 @@
 //! This process: who it is, and what happens when it exits.
 
 use std::os::unix::fs::MetadataExt;
+use std::sync::atomic::Ordering;
 use std::{env, fs};
 
+use super::thread::{self, ExitHook};
 use crate::event::Identity;
 
 /// Arguments past this are left out of the trace.
 const MAX_COMMAND_BYTES: usize = 4096;
+
+const THREAD_COUNT: usize = 17;
+const START_TIME: usize = 19;
 
 /// Where launchers put the rank: torchrun, Open MPI, MPICH, PMIx and Slurm.
 const RANK_VARIABLES: [&str; 5] = ["RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "SLURM_PROCID"];
@@ -22,16 +27,13 @@ pub fn identity() -> Identity {
     let text = |path| fs::read(path).map(|bytes| String::from_utf8_lossy(&bytes).trim().to_owned()).unwrap_or_default();
     let mut command = fs::read("/proc/self/cmdline").unwrap_or_default();
     command.truncate(MAX_COMMAND_BYTES);
-    // The program's name comes in parentheses and may hold anything. The start time is the 20th field after it.
-    let start_time =
-        text("/proc/self/stat").rsplit(')').next().and_then(|s| s.split_whitespace().nth(19)?.parse().ok());
     Identity {
         host: host_name(),
         pid: std::process::id(),
         parent_pid: std::os::unix::process::parent_id(),
         boot_id: text("/proc/sys/kernel/random/boot_id"),
         pid_namespace: fs::metadata("/proc/self/ns/pid").map_or(0, |namespace| namespace.ino()),
-        start_time: start_time.unwrap_or(0),
+        start_time: status_field(START_TIME).unwrap_or(0),
         command: String::from_utf8_lossy(&command).split_terminator('\0').map(str::to_owned).collect(),
         wall_offset_ns: super::clock::wall_offset_ns(),
         ..Identity::default()
@@ -55,4 +57,38 @@ fn host_name() -> String {
 pub fn at_exit(handler: extern "C" fn()) {
     // SAFETY: the library is never unloaded, so the handler stays valid.
     unsafe { libc::atexit(handler) };
+}
+
+/// A process whose main thread calls `pthread_exit` ends with its last thread, and ours must not keep it alive. Call
+/// this on the main thread, also in a forked child.
+pub fn end_with_the_hosts_threads() {
+    static AT_MAIN_THREADS_EXIT: ExitHook = ExitHook::new(watch);
+    extern "C" fn watch(_: *mut std::ffi::c_void) {
+        if crate::demand::now().any() || thread::OURS.load(Ordering::Acquire) > 0 {
+            // This thread shares the host's descriptors, as the writer does not, so `exit` can flush the host's output.
+            let _ = thread::spawn(c"gputap-exit", || {
+                // The main thread is counted until the end. Without /proc there is no telling, and we never exit.
+                while status_field(THREAD_COUNT)
+                    .is_none_or(|threads| threads as i32 > 1 + thread::OURS.load(Ordering::Acquire))
+                {
+                    std::thread::sleep(std::time::Duration::from_millis(100));
+                }
+                std::process::exit(0);
+            });
+        }
+    }
+    if thread::id().0 == std::process::id() {
+        AT_MAIN_THREADS_EXIT.arm();
+    }
+}
+
+/// A number from /proc/self/stat, counted from the field after the program's name, which may hold anything.
+fn status_field(index: usize) -> Option<u64> {
+    String::from_utf8_lossy(&fs::read("/proc/self/stat").ok()?)
+        .rsplit(')')
+        .next()?
+        .split_whitespace()
+        .nth(index)?
+        .parse()
+        .ok()
 }

@@ -36,5 +36,6 @@ pub fn capture(addresses: &mut Vec<usize>, depth: usize) {
         .get_or_init(|| loader::find(|object| object.contains(here).then(|| object.extent())).unwrap_or(0..0).into());
     addresses.clear();
     // SAFETY: `visit` reads its last argument as what we pass here.
-    unsafe { _Unwind_Backtrace(visit, std::ptr::from_mut(&mut Walk { ours, addresses, depth }).cast()) };
+    loader::WALKS
+        .pass(|| unsafe { _Unwind_Backtrace(visit, std::ptr::from_mut(&mut Walk { ours, addresses, depth }).cast()) });
 }

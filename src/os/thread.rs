@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::ffi::{CStr, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicI32, AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 use std::{io, mem, ptr};
 
@@ -36,6 +36,9 @@ pub fn name() -> String {
     CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned()
 }
 
+/// How many of the process's threads are ours. For a moment it can be too low, or below zero.
+pub static OURS: AtomicI32 = AtomicI32::new(0);
+
 /// Starts a detached thread with every signal blocked. Unlike `std::thread` it reads no environment variable and leaves
 /// nothing in the calling thread's storage, so it works from destructors and from `atexit`.
 pub fn spawn(name: &'static CStr, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
@@ -48,6 +51,7 @@ pub fn spawn(name: &'static CStr, work: impl FnOnce() + Send + 'static) -> io::R
             work
         };
         let _ = catch_unwind(AssertUnwindSafe(work));
+        OURS.fetch_sub(1, Ordering::AcqRel);
         ptr::null_mut()
     }
     let argument = Box::into_raw(Box::<Start>::new((name, Box::new(work))));
@@ -59,6 +63,7 @@ pub fn spawn(name: &'static CStr, work: impl FnOnce() + Send + 'static) -> io::R
             drop(Box::from_raw(argument));
             return Err(io::Error::from_raw_os_error(code));
         }
+        OURS.fetch_add(1, Ordering::AcqRel);
         libc::pthread_detach(thread);
     }
     Ok(())

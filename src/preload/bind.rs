@@ -1,9 +1,11 @@
 //! What the shim asks of the core. These exports are private to the two libraries, which are always installed together.
 
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, CString, c_char};
+use std::ops::Range;
 use std::panic::catch_unwind;
+use std::path::PathBuf;
 
-use super::{SHIM_SONAME, is_first_copy, plugins};
+use super::{SHIM_SONAME, SONAME, is_first_copy, lifecycle, plugins};
 use crate::cuda::{self, driver};
 use crate::os::{self, loader};
 
@@ -14,21 +16,58 @@ unsafe fn answer<T>(name: *const c_char, otherwise: T, work: impl FnOnce(&CStr) 
     os::keeping_errno(|| catch_unwind(|| is_first_copy().then(|| work(name)))).ok().flatten().unwrap_or(otherwise)
 }
 
-/// The definition that the program would reach without the shim: the first one that is loaded after it. A CUPTI
-/// that we loaded comes last, since the program may have loaded another version since.
-fn next_definition(name: &CStr) -> Option<usize> {
-    let (mut past_shim, mut in_our_cupti) = (false, None);
-    let in_programs = loader::find(|object| {
-        let is_shim = object.soname() == Some(SHIM_SONAME);
-        past_shim |= is_shim;
-        let found = object.function(name).filter(|_| past_shim && !is_shim)?;
-        if cuda::is_our_own_cupti(&object.path()) {
-            in_our_cupti = Some(found);
-            return None;
-        }
-        Some(found)
+/// The definitions of a name that come after the shim's, each with its place in the order of loading.
+fn definitions(name: &CStr) -> Vec<Definition> {
+    let (mut found, mut past_shim, mut place) = (Vec::new(), false, 0);
+    loader::find(|object| {
+        let soname = object.soname().map(CStr::to_owned);
+        let address = object.function(name).filter(|_| past_shim);
+        (past_shim, place) = (past_shim || soname.as_deref() == Some(SHIM_SONAME), place + 1);
+        found.extend(address.map(|address| Definition {
+            address,
+            place,
+            soname,
+            path: object.path(),
+            extent: object.extent(),
+        }));
+        None::<()>
     });
-    in_programs.or(in_our_cupti)
+    found
+}
+
+struct Definition {
+    address: usize,
+    place: usize,
+    soname: Option<CString>,
+    path: PathBuf,
+    extent: Range<usize>,
+}
+
+/// What a call of the shim's export would have reached without the shim, and whether that holds for every caller.
+///
+/// A library that came with the program is visible to all, and there is one driver. Any other definition may be private:
+/// a framework's own stub, or one of two versions of CUPTI.
+fn next_definition(name: &CStr, caller: usize) -> Option<(usize, bool)> {
+    let all = definitions(name);
+    let for_all = |found: &&Definition| {
+        lifecycle::came_with_program(found.place) || found.soname.as_deref() == Some(driver::api::SONAME)
+    };
+    let is_cuptis = driver::export(name).is_some_and(|function| function.is_cuptis());
+    if let Some(found) = all.iter().find(for_all).filter(|_| !is_cuptis) {
+        return Some((found.address, true));
+    }
+    let callers = |found: &&Definition| {
+        let needs = |soname| loader::find(|object| object.contains(caller).then(|| object.needs(soname))) == Some(true);
+        found.extent.contains(&caller) || found.soname.as_deref().is_some_and(needs)
+    };
+    let programs = |found: &&Definition| !cuda::is_our_own_cupti(&found.path);
+    all.iter().find(callers).or(all.iter().find(programs)).or(all.first()).map(|found| (found.address, false))
+}
+
+/// CUPTI's calls are not the program's, and nor are ours that it passes on by a jump.
+fn is_the_programs(caller: usize) -> bool {
+    let is_tools = |soname: &CStr| cuda::is_cupti(soname) || soname == SONAME;
+    loader::find(|object| object.contains(caller).then(|| object.soname().is_some_and(is_tools))) != Some(true)
 }
 
 fn stand_in(name: &CStr, real: usize) -> usize {
@@ -36,15 +75,11 @@ fn stand_in(name: &CStr, real: usize) -> usize {
     driver::stand_in(name, real)
 }
 
-/// Whether a look-up of this name from this address is ours to answer. CUPTI's own calls are not the program's.
+/// Whether a look-up of this name from this address is ours to answer.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn gputap_shim_intercepts(name: *const c_char, caller: usize) -> bool {
-    let from_cupti = || {
-        loader::find(|object| object.contains(caller).then(|| object.soname().is_some_and(cuda::is_cupti)))
-            == Some(true)
-    };
     // SAFETY: the shim passes a C string.
-    unsafe { answer(name, false, |name| driver::export(name).is_some() && !from_cupti()) }
+    unsafe { answer(name, false, |name| driver::export(name).is_some() && is_the_programs(caller)) }
 }
 
 /// Whether any library but the shim defines the name.
@@ -75,15 +110,19 @@ unsafe extern "C" fn gputap_shim_wrap(name: *const c_char, found: usize) -> usiz
     unsafe { answer(name, found, wrap) }
 }
 
-/// Where the shim's export of this name jumps to, or 0 while no library defines it.
+/// Where a call of the shim's export goes, or 0 while no library defines it. `for_good` is set if all later ones do too.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn gputap_shim_bind(name: *const c_char) -> usize {
-    let bind = |name: &CStr| {
-        next_definition(name).map_or(0, |real| {
-            super::lifecycle::keep_loaded(real);
-            stand_in(name, real)
-        })
+unsafe extern "C" fn gputap_shim_bind(name: *const c_char, caller: usize, for_good: &mut bool) -> usize {
+    let bind = |name: &CStr| match next_definition(name, caller) {
+        None => (0, false),
+        Some((real, false)) if !is_the_programs(caller) => (real, false),
+        Some((real, for_good)) => {
+            lifecycle::keep_loaded(real);
+            (stand_in(name, real), for_good)
+        }
     };
+    let target;
     // SAFETY: the shim passes a C string.
-    unsafe { answer(name, 0, bind) }
+    (target, *for_good) = unsafe { answer(name, (0, false), bind) };
+    target
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Once;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize, Ordering};
+use std::time::Duration;
 
 use super::{SHIM_SONAME, SONAME, plugins, variables};
 use crate::cuda::{self, Attachment};
@@ -13,6 +14,9 @@ use crate::{listener, recorder};
 const UNSTARTED: u8 = 0;
 const FIRST_COPY: u8 = 1;
 const LATER_COPY: u8 = 2;
+
+/// A constructor that makes a traced call loses this much time, once.
+const PIN_PATIENCE: Duration = Duration::from_millis(50);
 
 static ROLE: AtomicU8 = AtomicU8::new(UNSTARTED);
 static OBJECTS_AT_START: AtomicUsize = AtomicUsize::new(0);
@@ -65,6 +69,7 @@ fn start() -> u8 {
         return LATER_COPY;
     }
     fork::on_fork(before_fork, after_fork, in_forked_child);
+    os::process::end_with_the_hosts_threads();
     let variables = variables::get();
     variables.stack_depth.into_iter().for_each(recorder::stacks::set_depth);
     cuda::configure(variables.cuda.clone());
@@ -102,7 +107,12 @@ pub fn record_as_asked() {
     }
 }
 
-/// Keeps the library that holds `address` loaded. That clears `dlerror`, so it is not done twice for one library, nor
+/// Whether the object with this place in the order of loading, counted from 1, was there from the start.
+pub fn came_with_program(place: usize) -> bool {
+    place <= OBJECTS_AT_START.load(Ordering::Relaxed)
+}
+
+/// Keeps the library that holds `address` loaded. That takes a thread, so it is not done twice for one library, nor
 /// for one that came with the program and can never be unloaded.
 pub fn keep_loaded(address: usize) {
     static KEPT: AtomicUsize = AtomicUsize::new(0);
@@ -112,10 +122,10 @@ pub fn keep_loaded(address: usize) {
         object.contains(address).then(|| object.base())
     });
     if let Some(base) = holder
-        && position > OBJECTS_AT_START.load(Ordering::Relaxed)
+        && !came_with_program(position)
         && KEPT.swap(base, Ordering::Relaxed) != base
     {
-        loader::pin(address);
+        let _ = loader::aside(PIN_PATIENCE, move || loader::pin(address));
     }
 }
 
@@ -127,7 +137,11 @@ pub fn stop_own_attachment() {
 /// Every lock that a traced call can take, in the order in which they nest.
 fn locks() -> impl Iterator<Item = &'static dyn HeldAcrossFork> {
     let ours: [&dyn HeldAcrossFork; 1] = [&OWN_ATTACHMENT];
-    ours.into_iter().chain(cuda::locks()).chain([&ledger::LEDGER as &dyn HeldAcrossFork]).chain(recorder::LOCKS)
+    ours.into_iter()
+        .chain(cuda::locks())
+        .chain([&ledger::LEDGER as &dyn HeldAcrossFork])
+        .chain(recorder::LOCKS)
+        .chain([&loader::WALKS as &dyn HeldAcrossFork])
 }
 
 extern "C" fn before_fork() {
@@ -143,6 +157,8 @@ extern "C" fn in_forked_child() {
     after_fork();
     os::keeping_errno(|| {
         os::thread::refresh_id();
+        os::thread::OURS.store(0, Ordering::Release);
+        os::process::end_with_the_hosts_threads();
         recorder::in_forked_child();
         ledger::in_forked_child();
         listener::in_forked_child();

@@ -79,7 +79,8 @@ pub fn collect(trace: &Trace) -> io::Result<Changes> {
         What::Range(range) => {
             steps.add(event, names);
             // One with an id need not nest, and may have ended on another thread.
-            if let Some(waiting) = threads.get_mut(&event.thread).filter(|_| range.id == 0 && range.edge == Edge::Whole) {
+            if let Some(waiting) = threads.get_mut(&event.thread).filter(|_| range.id == 0 && range.edge == Edge::Whole)
+            {
                 waiting.enclose(&mut list, event.begin, range);
             }
         }
@@ -109,7 +110,10 @@ pub fn collect(trace: &Trace) -> io::Result<Changes> {
 fn without_number(names: &mut Names, name: NameId) -> NameId {
     let text = names.get(name);
     let stem = text.trim_end_matches(|letter: char| letter.is_ascii_digit());
-    match stem.strip_suffix(['#', ' ', '_']).filter(|stem| stem.len() + 1 < text.len() && meaning::step_family(text).is_some()) {
+    match stem
+        .strip_suffix(['#', ' ', '_'])
+        .filter(|stem| stem.len() + 1 < text.len() && meaning::step_family(text).is_some())
+    {
         Some(stem) => names.intern(String::from(stem).as_str()),
         None => name,
     }

@@ -29,7 +29,8 @@ pub fn pools(changes: &[Change], span: (Nanos, Nanos), step_ends: &[Nanos]) -> V
     let any = |wanted: fn(MemoryKind) -> bool| changes.iter().any(|change| change.bytes != 0 && wanted(change.kind));
     let is_drivers = |kind| !matches!(kind, MemoryKind::Block | MemoryKind::Segment);
     // An allocator's segments are the driver's allocations seen again, if we see those.
-    let reserving: fn(MemoryKind) -> bool = if any(is_drivers) { is_drivers } else { |kind| kind == MemoryKind::Segment };
+    let reserving: fn(MemoryKind) -> bool =
+        if any(is_drivers) { is_drivers } else { |kind| kind == MemoryKind::Segment };
     let is_block: fn(MemoryKind) -> bool = |kind| kind == MemoryKind::Block;
     let allocated = any(is_block).then_some((Level::Allocated, is_block));
     let levels = allocated.into_iter().chain([(Level::Reserved, reserving)]);
@@ -90,12 +91,17 @@ impl Replay<'_> {
     /// The total before the trace's first change.
     fn initial(&self) -> u64 {
         let first = &self.changes[0];
-        self.total(first).saturating_add_signed(if (self.counts)(first.kind) { first.bytes.saturating_neg() } else { 0 })
+        self.total(first).saturating_add_signed(if (self.counts)(first.kind) {
+            first.bytes.saturating_neg()
+        } else {
+            0
+        })
     }
 
     fn pool(&self, span: (Nanos, Nanos), step_ends: &[Nanos]) -> Pool {
         let changes = self.changes;
-        let peak = changes.iter().enumerate().rev().max_by_key(|(_, change)| self.total(change)).map_or(0, |(index, _)| index);
+        let peak =
+            changes.iter().enumerate().rev().max_by_key(|(_, change)| self.total(change)).map_or(0, |(index, _)| index);
         let refusals = || changes.iter().enumerate().filter(|(_, change)| change.refused > 0);
         let failure = refusals().next_back().map(|(index, change)| Failure {
             asked: change.refused,
@@ -111,7 +117,16 @@ impl Replay<'_> {
             self.growth(&ends, (length - length / PARTS) as f64 / 1e9)
         };
         let end = Moment { at: span.1, ..self.after(changes.len() - 1) };
-        Pool { device: changes[0].device, level: self.level, chart: self.chart(span), peak: self.after(peak), end, failure, growth, has_steps }
+        Pool {
+            device: changes[0].device,
+            level: self.level,
+            chart: self.chart(span),
+            peak: self.after(peak),
+            end,
+            failure,
+            growth,
+            has_steps,
+        }
     }
 
     fn counted(&self, count: usize) -> impl Iterator<Item = &Change> {
@@ -126,7 +141,9 @@ impl Replay<'_> {
     }
 
     fn chart(&self, (first, last): (Nanos, Nanos)) -> Vec<u64> {
-        let point_of = |at: Nanos| (u128::from(at.since(first)) * CHART_POINTS as u128 / (u128::from(last.since(first)) + 1)) as usize;
+        let point_of = |at: Nanos| {
+            (u128::from(at.since(first)) * CHART_POINTS as u128 / (u128::from(last.since(first)) + 1)) as usize
+        };
         let (mut changes, mut total) = (self.changes.iter().peekable(), self.initial());
         let most_in = |point| {
             let mut most = total;
@@ -155,7 +172,11 @@ impl Replay<'_> {
         let growing = |(owner, mut trend): (Owner, Trend)| {
             trend.enter(ends.len());
             let steady = trend.rises * 5 >= (ends.len() - 1) * 4 && trend.grown > 0;
-            steady.then(|| Growth { owner, bytes: trend.grown as u64, rate: (trend.grown as f64 / units).round() as u64 })
+            steady.then(|| Growth {
+                owner,
+                bytes: trend.grown as u64,
+                rate: (trend.grown as f64 / units).round() as u64,
+            })
         };
         let mut growth: Vec<_> = trends.into_iter().filter_map(growing).collect();
         growth.sort_by_key(|growth| (std::cmp::Reverse(growth.bytes), growth.owner));

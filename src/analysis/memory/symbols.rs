@@ -34,9 +34,12 @@ impl Place {
     }
 
     fn is_cudas(&self) -> bool {
-        let (binary, function) = (self.binary.rsplit('/').next().unwrap_or_default(), self.function.as_deref().unwrap_or(""));
+        let (binary, function) =
+            (self.binary.rsplit('/').next().unwrap_or_default(), self.function.as_deref().unwrap_or(""));
         ["libcuda.so", "libcudart", "libcupti.so"].iter().any(|library| binary.starts_with(library))
-            || ["cudaMalloc", "cudaHostAlloc", "cudart::", "__cudart", "libcudart_static_", "gputap::"].iter().any(|name| function.starts_with(name))
+            || ["cudaMalloc", "cudaHostAlloc", "cudart::", "__cudart", "libcudart_static_", "gputap::"]
+                .iter()
+                .any(|name| function.starts_with(name))
     }
 }
 
@@ -50,9 +53,16 @@ pub fn name_all<'a>(process: &mut Process, ids: impl Iterator<Item = &'a mut Sta
             for &frame in process.stacks.get(id).into_iter().flatten() {
                 places.extend_from_slice(frames.entry(frame).or_insert_with(|| {
                     let binary = process.binaries.get(&frame.binary);
-                    let symbols = binary.map(|binary| &*files.entry(frame.binary).or_insert_with(|| Symbols::open(binary)));
-                    let named = symbols.and_then(|symbols| symbols.as_ref().ok()).map_or(Vec::new(), |symbols| symbols.at(frame.address));
-                    let named = if named.is_empty() { vec![Place { address: Some(frame.address), ..Place::default() }] } else { named };
+                    let symbols =
+                        binary.map(|binary| &*files.entry(frame.binary).or_insert_with(|| Symbols::open(binary)));
+                    let named = symbols
+                        .and_then(|symbols| symbols.as_ref().ok())
+                        .map_or(Vec::new(), |symbols| symbols.at(frame.address));
+                    let named = if named.is_empty() {
+                        vec![Place { address: Some(frame.address), ..Place::default() }]
+                    } else {
+                        named
+                    };
                     let binary = binary.map_or(String::new(), |binary| String::from_utf8_lossy(&binary.path).into());
                     named.into_iter().map(|place| Place { binary: binary.clone(), ..place }).collect()
                 }));
@@ -62,7 +72,9 @@ pub fn name_all<'a>(process: &mut Process, ids: impl Iterator<Item = &'a mut Sta
         });
     }
     for (binary, why) in files.iter().filter_map(|(id, file)| Some((&process.binaries[id], file.as_ref().err()?))) {
-        process.warnings.push(format!("{} {why}, so its frames show as addresses", String::from_utf8_lossy(&binary.path)));
+        process
+            .warnings
+            .push(format!("{} {why}, so its frames show as addresses", String::from_utf8_lossy(&binary.path)));
     }
     firsts.into_iter().map(|(places, id)| (id, places)).collect()
 }
@@ -76,8 +88,12 @@ struct Symbols {
 impl Symbols {
     fn open(binary: &Binary) -> Result<Self, &'static str> {
         let digits: String = binary.build_id.iter().map(|byte| format!("{byte:02x}")).collect();
-        let separate = digits.split_at_checked(2).map(|(folder, rest)| PathBuf::from(format!("{DEBUG_FILES}/{folder}/{rest}.debug")));
-        separate.and_then(|path| Self::read(&path, binary).ok()).map_or_else(|| Self::read(Path::new(OsStr::from_bytes(&binary.path)), binary), Ok)
+        let separate = digits
+            .split_at_checked(2)
+            .map(|(folder, rest)| PathBuf::from(format!("{DEBUG_FILES}/{folder}/{rest}.debug")));
+        separate
+            .and_then(|path| Self::read(&path, binary).ok())
+            .map_or_else(|| Self::read(Path::new(OsStr::from_bytes(&binary.path)), binary), Ok)
     }
 
     fn read(path: &Path, binary: &Binary) -> Result<Self, &'static str> {
@@ -86,14 +102,21 @@ impl Symbols {
         let cache = ReadCache::new(File::open(path).map_err(|_| "cannot be read")?);
         let file = object::File::parse(&cache).map_err(|_| CHANGED)?;
         let unchanged = match &binary.build_id[..] {
-            [] => (found.len(), found.mtime() * 1_000_000_000 + found.mtime_nsec()) == (binary.size, binary.modified_ns),
+            [] => {
+                (found.len(), found.mtime() * 1_000_000_000 + found.mtime_nsec()) == (binary.size, binary.modified_ns)
+            }
             build_id => file.build_id().ok().flatten() == Some(build_id),
         };
         if !unchanged {
             return Err(CHANGED);
         }
-        let functions = file.dynamic_symbols().chain(file.symbols()).filter(|symbol| symbol.kind() == SymbolKind::Text && symbol.size() > 0);
-        let entry = |symbol: object::Symbol<_>| Some((symbol.address(), (symbol.address().saturating_add(symbol.size()), symbol.name().ok()?.to_owned())));
+        let functions = file
+            .dynamic_symbols()
+            .chain(file.symbols())
+            .filter(|symbol| symbol.kind() == SymbolKind::Text && symbol.size() > 0);
+        let entry = |symbol: object::Symbol<_>| {
+            Some((symbol.address(), (symbol.address().saturating_add(symbol.size()), symbol.name().ok()?.to_owned())))
+        };
         let lines = file.has_debug_symbols().then(|| addr2line::Loader::new(path).ok()).flatten();
         Ok(Self { functions: functions.filter_map(entry).collect(), lines })
     }
@@ -121,7 +144,8 @@ impl Symbols {
 
 fn readable(symbol: &str) -> String {
     // Rust's older symbols are C++'s with a hash at the end, and a plain C++ name can look like one without.
-    let is_rusts = symbol.starts_with("_R") || symbol.len() > 20 && symbol.as_bytes()[symbol.len() - 20..].starts_with(b"17h");
+    let is_rusts =
+        symbol.starts_with("_R") || symbol.len() > 20 && symbol.as_bytes()[symbol.len() - 20..].starts_with(b"17h");
     match rustc_demangle::try_demangle(symbol).ok().filter(|_| is_rusts) {
         Some(name) => format!("{name:#}"),
         None => demangle(symbol).into(),

@@ -27,7 +27,10 @@ impl Program {
         self.total = self.total.saturating_add_signed(bytes);
         let (device, stream, kind, address) = (Some(Device(0)), Stream(0), MemoryKind::Device, Address(address));
         let (allocated, reserved, stack) = (self.total, self.total, StackId::NONE);
-        self.add(thread, What::Memory(MemoryChange { device, stream, kind, address, bytes, allocated, reserved, stack, refused: 0 }));
+        self.add(
+            thread,
+            What::Memory(MemoryChange { device, stream, kind, address, bytes, allocated, reserved, stack, refused: 0 }),
+        );
     }
 
     fn within(&mut self, thread: u32, name: &str, kind: RangeKind, work: impl FnOnce(&mut Self)) {
@@ -66,7 +69,9 @@ fn the_holders_at_the_peak_and_the_end_are_those_of_a_plain_replay() {
             program.within(thread, "outer", RangeKind::User, |program| {
                 program.within(thread, &range, RangeKind::User, |program| {
                     program.within(thread, &operator, RangeKind::Operator, |program| {
-                        program.within(thread, "empty", RangeKind::Operator, |program| program.change(thread, address, bytes as i64));
+                        program.within(thread, "empty", RangeKind::Operator, |program| {
+                            program.change(thread, address, bytes as i64)
+                        });
                     });
                 });
             });
@@ -94,11 +99,15 @@ fn only_what_grows_with_every_step_is_growth() {
         program.within(1, &format!("step {step}"), RangeKind::Step, |program| {
             program.change(1, 1000 + step, 7);
             program.within(1, "scratch", RangeKind::User, |program| program.change(1, 1, 5000));
-            program.within(1, "cache", RangeKind::User, |program| (0..2).filter(|&at| step == at).for_each(|at| program.change(1, 2 + at, 900)));
+            program.within(1, "cache", RangeKind::User, |program| {
+                (0..2).filter(|&at| step == at).for_each(|at| program.change(1, 2 + at, 900))
+            });
             program.change(1, 1, -5000);
         });
     }
     let memory = program.analyze();
-    let [Growth { owner, rate: 7, bytes: 63 }] = memory.pools[0].growth[..] else { panic!("{:?}", memory.pools[0].growth) };
+    let [Growth { owner, rate: 7, bytes: 63 }] = memory.pools[0].growth[..] else {
+        panic!("{:?}", memory.pools[0].growth)
+    };
     assert!(memory.pools[0].has_steps && memory.process.names.get(owner.range) == "step");
 }

@@ -19,7 +19,8 @@ fn process(memory: &Memory) -> Value {
         let (file, line) = place.source.clone().unzip();
         json!({"function": place.function, "file": file, "line": line, "binary": place.binary, "address": place.address})
     });
-    let stacks = memory.stacks.iter().map(|(id, places)| (id.0.to_string(), Value::from_iter(places.iter().map(place))));
+    let stacks =
+        memory.stacks.iter().map(|(id, places)| (id.0.to_string(), Value::from_iter(places.iter().map(place))));
     json!({
         "pid": process.identity.pid,
         "rank": process.identity.rank,

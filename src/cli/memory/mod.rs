@@ -15,13 +15,18 @@ pub struct Arguments {
     json: bool,
     /// A trace folder or file, from gputap or from PyTorch's profiler
     trace: PathBuf,
+    #[command(flatten)]
+    filters: input::Filters,
 }
 
 pub fn main(arguments: &Arguments) -> Result {
-    let mut read = input::each_process(&arguments.trace, |trace| memory::analyze(&trace))?;
+    let mut read = arguments.filters.each_process(&arguments.trace, |trace| memory::analyze(&trace))?;
     read.processes.sort_by_key(|(_, memory)| memory.process.identity.rank.unwrap_or(u32::MAX));
-    let (processes, warnings): (Vec<_>, _) = (read.processes.into_iter().map(|(_, memory)| memory).collect(), read.warnings);
-    terminal::print(|out| if arguments.json { json::write(out, &processes, &warnings) } else { text::write(out, &processes, &warnings) })
+    let (processes, warnings): (Vec<_>, _) =
+        (read.processes.into_iter().map(|(_, memory)| memory).collect(), read.warnings);
+    terminal::print(|out| {
+        if arguments.json { json::write(out, &processes, &warnings) } else { text::write(out, &processes, &warnings) }
+    })
 }
 
 fn level(level: Level) -> &'static str {

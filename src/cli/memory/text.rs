@@ -20,7 +20,11 @@ pub fn write(out: &mut dyn Write, processes: &[Memory], warnings: &[String]) -> 
         let (process, identity) = (&memory.process, &memory.process.identity);
         let rank = identity.rank.map_or(String::new(), |rank| format!(", rank {rank}"));
         let simulated = if process.simulated { ", on the simulated driver" } else { "" };
-        let command = if identity.command.is_empty() { String::new() } else { format!(": {}", names::range(&identity.command.join(" "))) };
+        let command = if identity.command.is_empty() {
+            String::new()
+        } else {
+            format!(": {}", names::range(&identity.command.join(" ")))
+        };
         writeln!(out, "{}Process {}{rank}{simulated}{command}", if index > 0 { "\n" } else { "" }, identity.pid)?;
         process.warnings.iter().try_for_each(|warning| writeln!(out, "  Warning: {}", inert(warning)))?;
         if memory.pools.is_empty() {
@@ -41,9 +45,16 @@ struct Page<'a> {
 impl Page<'_> {
     fn device(&mut self, pools: &[Pool]) -> io::Result<()> {
         let info = pools[0].device.and_then(|device| self.memory.process.devices.get(&device));
-        let size = info.filter(|info| info.memory_bytes > 0).map_or(String::new(), |info| format!(", {}", bytes(info.memory_bytes)));
+        let size = info
+            .filter(|info| info.memory_bytes > 0)
+            .map_or(String::new(), |info| format!(", {}", bytes(info.memory_bytes)));
         match pools[0].device {
-            Some(device) => writeln!(self.out, "\nGPU {}{}{size}", device.0, info.map_or(String::new(), |info| format!(": {}", inert(&info.name))))?,
+            Some(device) => writeln!(
+                self.out,
+                "\nGPU {}{}{size}",
+                device.0,
+                info.map_or(String::new(), |info| format!(": {}", inert(&info.name)))
+            )?,
             None => writeln!(self.out, "\nPinned host memory")?,
         }
         self.answer(&pools[0])?;
@@ -61,16 +72,35 @@ impl Page<'_> {
         let moment = pool.failure.as_ref().map_or(&pool.peak, |failure| &failure.moment);
         if let Some(failure) = &pool.failure {
             let earlier = if failure.count > 1 { format!(" ({} failed in all)", failure.count) } else { String::new() };
-            writeln!(self.out, "  Out of memory at {}{earlier}: {} asked for {}.", self.at(moment), self.who(failure.by), bytes(failure.asked))?;
+            writeln!(
+                self.out,
+                "  Out of memory at {}{earlier}: {} asked for {}.",
+                self.at(moment),
+                self.who(failure.by),
+                bytes(failure.asked)
+            )?;
         }
         let (by_stack, by_range) = (moment.by_stack(), moment.by_range());
-        if let Some(top) = by_stack.first().into_iter().chain(by_range.first()).find(|top| top.owner != Owner::default()) {
+        if let Some(top) =
+            by_stack.first().into_iter().chain(by_range.first()).find(|top| top.owner != Owner::default())
+        {
             let when = if pool.failure.is_some() { "Then" } else { "At the peak" };
             let (part, whole) = (share(top.bytes, moment.total), bytes(moment.total));
-            writeln!(self.out, "  {when}, {} held the most: {part} of the {whole} {}.", self.who(top.owner), level(pool.level))?;
+            writeln!(
+                self.out,
+                "  {when}, {} held the most: {part} of the {whole} {}.",
+                self.who(top.owner),
+                level(pool.level)
+            )?;
         }
         if let Some(growth) = pool.growth.first() {
-            writeln!(self.out, "  What {} holds grows by {} {}.", self.who(growth.owner), bytes(growth.rate), period(pool))?;
+            writeln!(
+                self.out,
+                "  What {} holds grows by {} {}.",
+                self.who(growth.owner),
+                bytes(growth.rate),
+                period(pool)
+            )?;
         }
         Ok(())
     }
@@ -98,7 +128,8 @@ impl Page<'_> {
 
     fn moment(&mut self, moment: &Moment) -> io::Result<()> {
         writeln!(self.out)?;
-        let figures = |held: u64, count: String| format!("{:>10} {:>6} {count:>9}", bytes(held), share(held, moment.total));
+        let figures =
+            |held: u64, count: String| format!("{:>10} {:>6} {count:>9}", bytes(held), share(held, moment.total));
         for (title, holdings) in [("stack", moment.by_stack()), ("range", moment.by_range())] {
             if holdings.iter().all(|holding| holding.owner == Owner::default()) {
                 continue;
@@ -108,19 +139,29 @@ impl Page<'_> {
                 self.row(figures(bytes, count.to_string()), owner)?;
             }
             if let Some(rest @ [_, ..]) = holdings.get(HOLDERS..) {
-                let (held, count) = rest.iter().fold((0u64, 0), |sum, rest| (sum.0.saturating_add(rest.bytes), sum.1 + rest.count));
-                writeln!(self.out, "    {}  {}", figures(held, count.to_string()), counted(rest.len() as u64, "other", "others"))?;
+                let (held, count) =
+                    rest.iter().fold((0u64, 0), |sum, rest| (sum.0.saturating_add(rest.bytes), sum.1 + rest.count));
+                writeln!(
+                    self.out,
+                    "    {}  {}",
+                    figures(held, count.to_string()),
+                    counted(rest.len() as u64, "other", "others")
+                )?;
             }
         }
         match moment.unexplained() {
             0 => Ok(()),
-            rest => writeln!(self.out, "    {}  from allocations that are not in the trace", figures(rest, String::new())),
+            rest => {
+                writeln!(self.out, "    {}  from allocations that are not in the trace", figures(rest, String::new()))
+            }
         }
     }
 
     fn row(&mut self, figures: String, owner: Owner) -> io::Result<()> {
         let places = self.memory.stacks.get(&owner.stack).into_iter().flatten().take(FRAMES).map(place);
-        let range = self.range(owner).map(|range| if owner.stack == StackId::NONE { range } else { format!("in the range {range}") });
+        let range = self
+            .range(owner)
+            .map(|range| if owner.stack == StackId::NONE { range } else { format!("in the range {range}") });
         let lines: Vec<_> = places.chain(range).collect();
         writeln!(self.out, "    {figures}  {}", lines.first().map_or("(none)", |line| line))?;
         lines.iter().skip(1).try_for_each(|line| writeln!(self.out, "{:INDENT$}   {line}", ""))
@@ -137,7 +178,10 @@ impl Page<'_> {
 
     fn who(&self, owner: Owner) -> String {
         let function = self.memory.stacks.get(&owner.stack).and_then(|places| places.first());
-        function.map(|place| names::kernel(&place.name())).or_else(|| self.range(owner)).unwrap_or("unknown code".into())
+        function
+            .map(|place| names::kernel(&place.name()))
+            .or_else(|| self.range(owner))
+            .unwrap_or("unknown code".into())
     }
 }
 
@@ -146,6 +190,9 @@ fn period(pool: &Pool) -> &'static str {
 }
 
 fn place(place: &Place) -> String {
-    let source = place.source.as_ref().map(|(file, line)| format!("  {}:{line}", inert(file.rsplit('/').next().unwrap_or(file))));
+    let source = place
+        .source
+        .as_ref()
+        .map(|(file, line)| format!("  {}:{line}", inert(file.rsplit('/').next().unwrap_or(file))));
     names::kernel(&place.name()) + &source.unwrap_or_default()
 }

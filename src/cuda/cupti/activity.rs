@@ -8,11 +8,11 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use cudarc::cupti::sys::CUpti_ActivityFlag;
 
-use super::callbacks;
+use super::callbacks::{self, Cause};
 use super::library::{self, Cupti};
 use super::records::{self, KINDS, Raw};
 use crate::cuda::driver::contexts;
-use crate::cuda::timing::{self, DeviceClock, Done};
+use crate::cuda::timing::{self, DeviceClock, Done, Submitted};
 use crate::event::*;
 use crate::os::{self, clock, lock};
 
@@ -119,34 +119,47 @@ impl Activity {
     pub fn stop(mut self, done: &mut Vec<Done>) {
         // SAFETY: the call takes any number.
         KINDS.into_iter().for_each(|kind| _ = unsafe { (self.cupti.cuptiActivityDisable)(kind) });
-        self.collect(true, done);
+        self.collect(done);
+        self.collect_by_force(false, done);
         callbacks::forget_calls();
     }
 
-    pub fn collect(&mut self, forced: bool, done: &mut Vec<Done>) {
+    pub fn collect(&mut self, done: &mut Vec<Done>) {
+        let untimed = self.flush(0, done);
+        timing::count_lost(untimed + DROPPED.swap(0, Relaxed), "CUPTI dropped their device times, or gave none");
+    }
+
+    /// Gets every buffer back. What has not run yet comes with no times, which is a loss only if timing `goes_on`.
+    pub fn collect_by_force(&mut self, goes_on: bool, done: &mut Vec<Done>) {
+        let unfinished = self.flush(FORCED, done);
+        timing::count_lost(
+            if goes_on { unfinished } else { 0 },
+            "they were still running when a profile took its device times",
+        );
+    }
+
+    /// Returns how many records had no times.
+    fn flush(&mut self, flags: u32, done: &mut Vec<Done>) -> u64 {
         // SAFETY: the call takes only flags.
-        unsafe { (self.cupti.cuptiActivityFlushAll)(if forced { FORCED } else { 0 }) };
+        unsafe { (self.cupti.cuptiActivityFlushAll)(flags) };
         count_dropped(self.cupti, 0, 0);
         let mut records = std::mem::take(&mut *lock(&WAITING));
         let (theirs, host) = reading(self.cupti);
         self.clock.add(theirs, host);
         records.sort_by_key(|raw| raw.start);
-        let mut lost = DROPPED.swap(0, Relaxed);
+        let mut untimed = 0;
         for raw in records {
-            match self.convert(raw) {
-                Some(work) => done.push(work),
-                // A forced flush also returns what has not run yet. That is unfinished, not lost.
-                None => lost += u64::from(!forced),
+            match callbacks::call_of(raw.correlation) {
+                Some(Cause::Untraced) => {}
+                _ if raw.start == 0 || raw.end < raw.start => untimed += 1,
+                Some(Cause::Traced(call)) => done.extend(self.convert(raw, Some(call))),
+                None => done.extend(self.convert(raw, None)),
             }
         }
-        timing::count_lost(lost, "CUPTI dropped their device times, or gave none");
+        untimed
     }
 
-    fn convert(&mut self, raw: Raw) -> Option<Done> {
-        let call = callbacks::call_of(raw.correlation);
-        if raw.start == 0 || raw.end < raw.start {
-            return None;
-        }
+    fn convert(&mut self, raw: Raw, call: Option<Submitted>) -> Option<Done> {
         if let Some(call) = call.filter(|call| call.has_one_record()) {
             self.streams.insert((raw.context, raw.stream), call.stream);
         }

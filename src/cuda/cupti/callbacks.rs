@@ -26,8 +26,15 @@ const GENERATION: usize = 1 << 16;
 
 static FUNCTIONS: [AtomicPtr<Function>; CALLBACK_IDS] = [const { AtomicPtr::new(ptr::null_mut()) }; _];
 
+#[derive(Clone, Copy)]
+pub enum Cause {
+    Traced(Submitted),
+    /// The call passed through, as a callback's do, and so does its work.
+    Untraced,
+}
+
 /// The calls whose records may still come, by CUPTI's id: the newer generation, then the older.
-static CALLS: Lazy<Mutex<[HashMap<u32, Submitted>; 2]>> = Lazy::new(Mutex::default);
+static CALLS: Lazy<Mutex<[HashMap<u32, Cause>; 2]>> = Lazy::new(Mutex::default);
 
 /// Ids differ between versions, so we go by the names that the library itself gives them.
 pub fn enable(cupti: &Cupti, subscriber: Subscriber) -> Result<(), String> {
@@ -82,25 +89,28 @@ unsafe fn follow(function: &Function, call: *const CUpti_CallbackData) {
             }
         }
         if let Some(submitted) = timing::submitting() {
-            remember(id, submitted);
+            remember(id, Cause::Traced(submitted));
+        } else if !untraced.is_outermost() && function.submits_work() {
+            remember(id, Cause::Untraced);
         }
     }
 }
 
-fn remember(id: u32, submitted: Submitted) {
+fn remember(id: u32, cause: Cause) {
     let [newer, older] = &mut *lock(&CALLS);
     if newer.len() >= GENERATION {
         std::mem::swap(newer, older);
         newer.clear();
     }
-    newer.insert(id, submitted);
+    newer.insert(id, cause);
 }
 
 /// The call with this id of CUPTI's. One that has a single record is forgotten with it.
-pub fn call_of(id: u32) -> Option<Submitted> {
-    lock(&CALLS)
-        .iter_mut()
-        .find_map(|calls| if calls.get(&id)?.has_one_record() { calls.remove(&id) } else { calls.get(&id).copied() })
+pub fn call_of(id: u32) -> Option<Cause> {
+    lock(&CALLS).iter_mut().find_map(|calls| match *calls.get(&id)? {
+        Cause::Traced(call) if call.has_one_record() => calls.remove(&id),
+        cause => Some(cause),
+    })
 }
 
 pub fn forget_calls() {

@@ -103,7 +103,7 @@ pub fn load(chosen: Option<&Path>) -> Result<&'static Cupti, String> {
         let candidates = programs.or(chosen.map(Path::to_owned)).map_or_else(candidates, |only| vec![only]);
         let mut why = "CUPTI 12 or 13 was not found (install it, or set GPUTAP_CUPTI to its file)".to_owned();
         for path in candidates {
-            match loader::load_quietly(&path) {
+            match loader::load(&path) {
                 Ok(library) => return usable(Cupti::resolve(library, library.path(), ours)?).map(Box::new),
                 Err(error) if path.parent() != Some(Path::new("")) => why = format!("CUPTI cannot be loaded: {error}"),
                 Err(_) => {}

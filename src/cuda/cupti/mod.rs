@@ -8,8 +8,6 @@ mod callbacks;
 pub mod library;
 mod records;
 
-use std::path::Path;
-
 use cudarc::cupti::sys::CUptiResult;
 
 use self::activity::Activity;
@@ -27,8 +25,8 @@ pub struct Session {
 
 impl Session {
     /// Subscribes to the driver's calls.
-    pub fn start(chosen: Option<&Path>) -> Result<Self, String> {
-        let (cupti, mut subscriber) = (library::load(chosen)?, 0);
+    pub fn start(cupti: &'static Cupti) -> Result<Self, String> {
+        let mut subscriber = 0;
         // SAFETY: the handle has a place, and the callback lasts for ever. CUPTI's threads inherit our signal mask.
         let code = os::thread::without_signals(|| unsafe {
             (cupti.cuptiSubscribe)(&mut subscriber, callbacks::on_call, std::ptr::null_mut())
@@ -53,9 +51,13 @@ impl Session {
     }
 
     /// Adds the work that CUPTI knows to have finished to `done`.
-    pub fn collect(&mut self, done: &mut Vec<super::timing::Done>) {
+    /// `forced` adds what shares a buffer with unfinished work, which then never gets its own times.
+    pub fn collect(&mut self, forced: bool, done: &mut Vec<super::timing::Done>) {
         if let Some(activity) = &mut self.activity {
-            activity.collect(false, done);
+            activity.collect(done);
+            if forced {
+                activity.collect_by_force(true, done);
+            }
         }
     }
 

@@ -15,6 +15,14 @@ use crate::recorder::definitions;
 /// Each device's primary context.
 pub(super) static PRIMARIES: ForkMutex<BTreeMap<i32, Handle>> = ForkMutex::new(BTreeMap::new());
 
+/// One bit for each device that the trace describes.
+static DEFINED: AtomicU64 = AtomicU64::new(0);
+
+/// Whether any traced call has had a device.
+pub fn any_seen() -> bool {
+    DEFINED.load(Relaxed) != 0
+}
+
 /// 0 if the thread has none.
 pub fn current() -> Handle {
     // SAFETY: `ask` gives a place for the answer.
@@ -49,7 +57,6 @@ pub fn within<T>(context: Handle, work: impl FnOnce() -> T) -> Option<T> {
 /// The device with this ordinal, which the trace describes when it first comes up.
 #[inline(always)]
 pub fn device(ordinal: i32) -> Option<Device> {
-    static DEFINED: AtomicU64 = AtomicU64::new(0);
     let bit = 1u64.checked_shl(ordinal as u32).unwrap_or(0);
     if !DEFINED.load(Relaxed) & bit != 0 && define_device(ordinal) {
         DEFINED.fetch_or(bit, Relaxed);

@@ -52,6 +52,15 @@ impl Side {
     }
 }
 
+/// The device that holds an address, which is None for the host, if the driver knows the address.
+pub fn home_of(pointer: Pointer) -> Option<Option<Device>> {
+    match memory_at(pointer) {
+        (0, _) => None,
+        (HOST, _) => Some(None),
+        (_, ordinal) => contexts::device(ordinal).map(Some),
+    }
+}
+
 /// The kind of memory at an address, which is 0 for memory that the driver does not know, and its device.
 fn memory_at(pointer: Pointer) -> (u32, i32) {
     let (mut kind, mut ordinal) = (0u32, -1i32);

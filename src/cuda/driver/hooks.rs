@@ -51,12 +51,24 @@ pub struct Function {
 impl Function {
     /// The hook that leads to `real`, unless too many others were asked for.
     pub fn hook_for(&self, real: usize) -> Option<usize> {
-        if (0..INSTANCES).any(|instance| (self.hook)(instance) == real) {
-            return Some(real);
-        }
         let leads_there =
             |slot: &AtomicUsize| slot.compare_exchange(0, real, Release, Acquire).unwrap_or_else(|taken| taken);
         self.reals.iter().map(leads_there).position(|before| before == 0 || before == real).map(self.hook)
+    }
+
+    pub fn is_hook(&self, address: usize) -> bool {
+        (0..INSTANCES).any(|instance| (self.hook)(instance) == address)
+    }
+
+    pub fn submits_work(&self) -> bool {
+        ["cuLaunch", "cuGraphLaunch", "cuMemcpy", "cuMemset"]
+            .iter()
+            .any(|kind| self.name.to_bytes().starts_with(kind.as_bytes()))
+    }
+
+    /// It is CUPTI's, and is intercepted so that we can step aside.
+    pub const fn is_cuptis(&self) -> bool {
+        self.since == 0
     }
 
     #[inline(always)]
@@ -77,10 +89,11 @@ impl Function {
 }
 
 /// Makes the driver's call exactly once, whatever goes wrong around it, and leaves `errno` as the driver left it.
+/// A plugin's callbacks are untraced, but a profiler among them needs CUPTI handed over like any other: `even_nested`.
 #[inline(always)]
-fn around<E: FnOnce(Status)>(enter: impl FnOnce() -> E, real: impl FnOnce() -> Status) -> Status {
+fn around<E: FnOnce(Status)>(even_nested: bool, enter: impl FnOnce() -> E, real: impl FnOnce() -> Status) -> Status {
     let untraced = Untraced::enter();
-    if !untraced.is_outermost() {
+    if !untraced.is_outermost() && !even_nested {
         return real();
     }
     let exit = os::keeping_errno(|| catch_unwind(AssertUnwindSafe(enter)));
@@ -139,7 +152,7 @@ macro_rules! one_function {
             #[inline(never)]
             unsafe fn traced(real: Real, arguments: Arguments) -> Status {
                 // SAFETY: these are the program's arguments for this function.
-                around(|| unsafe { enter(arguments) }, || unsafe { real($(arguments.$argument),*) })
+                around($since == 0, || unsafe { enter(arguments) }, || unsafe { real($(arguments.$argument),*) })
             }
         }
     };

@@ -33,8 +33,23 @@ pub fn stand_in(name: &CStr, real: usize) -> usize {
     hook(by_identity(name, real).or_else(|| export(name)), real)
 }
 
+pub fn is_hook(address: usize) -> bool {
+    FUNCTIONS.iter().any(|function| function.is_hook(address))
+}
+
+/// Whether `real` could be any of several of the driver's functions, since `name` may have gone to `cuGetProcAddress`.
+pub fn is_ambiguous(name: &CStr, real: usize) -> bool {
+    let other_form =
+        |function: &Function| function.name != name && !function.per_thread && api::export(function.name).is_some();
+    family(name).any(other_form)
+        && by_identity(name, real).is_none()
+        && api::export(name) != Some(real)
+        && !is_hook(real)
+}
+
 fn hook(function: Option<&Function>, real: usize) -> usize {
-    let Some(function) = function else { return real };
+    // It may have come from our own `cuGetProcAddress`, as the hook of another signature.
+    let Some(function) = function.filter(|_| !is_hook(real)) else { return real };
     function.hook_for(real).unwrap_or_else(|| {
         untraced(function.name, "too many libraries define it");
         real

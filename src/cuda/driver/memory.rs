@@ -1,15 +1,17 @@
 //! Allocations and frees.
 
 use super::call::{self, Entered, Place};
-use super::{Function, Handle, OUT_OF_MEMORY, Pointer, SUCCESS, Status, contexts};
+use super::{Function, Handle, OUT_OF_MEMORY, Pointer, SUCCESS, Status, contexts, copy};
 use crate::dispatch::ledger::{self, Allocation, Key};
 use crate::event::{MemoryKind, Op};
 use crate::listener::Details;
 
 fn allocation(place: Place, kind: MemoryKind, address: u64, bytes: usize) -> Allocation {
+    // A pool need not be on its stream's device, nor on any.
+    let home = (kind == MemoryKind::Pool && bytes > 0 && address != 0).then(|| copy::home_of(address)).flatten();
     Allocation {
         key: if kind == MemoryKind::Array { Key::Array(address) } else { Key::Pointer(address) },
-        device: place.device.filter(|_| kind != MemoryKind::Pinned),
+        device: home.unwrap_or(place.device).filter(|_| kind != MemoryKind::Pinned),
         stream: place.stream,
         kind,
         bytes: bytes as u64,

@@ -22,7 +22,7 @@ mod virtual_memory;
 mod wait;
 
 pub use hooks::{Exit, Function};
-pub use lookup::{export, stand_in};
+pub use lookup::{export, is_ambiguous, is_hook, stand_in};
 
 use crate::os::fork::HeldAcrossFork;
 

@@ -134,7 +134,7 @@ pub fn collect(done: &mut Vec<Done>) {
         drop((pool, timeline));
         super::count_lost(
             untimed,
-            "their device times could not be taken, as too much was in flight or the driver failed",
+            "their device times could not be taken, as too much was in flight, their context ended first or the driver failed",
         );
     }
 }
@@ -166,7 +166,7 @@ pub fn context_ending(handle: Handle) -> impl FnOnce(bool) {
             *pool = Pool {
                 done: std::mem::take(&mut pool.done),
                 ending: pool.ending,
-                untimed: pool.untimed,
+                untimed: pool.untimed + pool.pending_count as u64,
                 ..Pool::default()
             };
         }

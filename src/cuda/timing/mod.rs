@@ -6,7 +6,7 @@ pub mod events;
 use std::cell::Cell;
 use std::collections::HashMap;
 use std::ffi::CString;
-use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
 
 pub use device_clock::DeviceClock;
 
@@ -16,6 +16,7 @@ use crate::dispatch;
 use crate::event::*;
 use crate::listener::Details;
 use crate::os::clock;
+use crate::os::fork::{ForkMutex, HeldAcrossFork};
 use crate::recorder::{self, definitions};
 
 /// With this many operations waiting, the timing thread does not wait for its next round.
@@ -46,7 +47,8 @@ pub fn is_on(device: Option<Device>) -> bool {
 
 #[cold]
 fn settle() -> bool {
-    super::holder::take_what_is_claimed().is_ok()
+    super::holder::take_times();
+    true
 }
 
 /// Work that a call has asked the device for.
@@ -107,8 +109,32 @@ pub struct Done {
 
 pub fn count_lost(count: u64, why: &str) {
     if count > 0 {
+        LOST.fetch_add(count, Ordering::Relaxed);
         recorder::count_lost(count, why);
     }
+}
+
+static LOST: AtomicU64 = AtomicU64::new(0);
+static PUBLISHED: AtomicU64 = AtomicU64::new(0);
+static WHY_OFF: ForkMutex<Option<String>> = ForkMutex::new(None);
+pub static LOCK: &dyn HeldAcrossFork = &WHY_OFF;
+
+/// How many operations have lost their device times so far.
+pub fn lost() -> u64 {
+    LOST.load(Ordering::Relaxed)
+}
+
+pub fn published() -> u64 {
+    PUBLISHED.load(Ordering::Relaxed)
+}
+
+pub fn note_mode(mode: TimingMode, reason: &str) {
+    *WHY_OFF.lock() = (mode == TimingMode::Off).then(|| reason.into());
+}
+
+/// Why there are no device times, if they were last asked for in vain.
+pub fn why_off() -> Option<String> {
+    WHY_OFF.lock().clone()
 }
 
 #[derive(Default)]
@@ -128,6 +154,7 @@ impl Publisher {
                 _ => c"",
             };
             dispatch::publish(begin, end, What::Device(work), &Details { name, ..Details::NONE });
+            PUBLISHED.fetch_add(1, Ordering::Relaxed);
         }
     }
 }

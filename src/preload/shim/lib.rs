@@ -26,7 +26,7 @@ unsafe extern "C" {
     fn gputap_shim_intercepts(name: *const c_char, caller: usize) -> bool;
     fn gputap_shim_is_defined(name: *const c_char) -> bool;
     fn gputap_shim_wrap(name: *const c_char, found: usize) -> usize;
-    fn gputap_shim_bind(name: *const c_char) -> usize;
+    fn gputap_shim_bind(name: *const c_char, caller: usize, for_good: &mut bool) -> usize;
 }
 
 #[cfg(panic = "abort")]
@@ -105,18 +105,17 @@ struct Slot {
     name: &'static str,
 }
 
-extern "C" fn bind(_: usize, _: usize, _: usize, slot: &Slot) -> usize {
+extern "C" fn bind(_: usize, _: usize, caller: usize, slot: &Slot) -> usize {
     extern "C" fn no_driver() -> i32 {
         CUDA_ERROR_NOT_FOUND
     }
+    let mut for_good = false;
     // SAFETY: the name ends with a NUL.
-    match unsafe { gputap_shim_bind(slot.name.as_ptr().cast()) } {
-        0 => no_driver as *const () as usize,
-        target => {
-            slot.target.store(target as *mut c_void, Release);
-            target
-        }
+    let target = unsafe { gputap_shim_bind(slot.name.as_ptr().cast(), caller, &mut for_good) };
+    if for_good {
+        slot.target.store(target as *mut c_void, Release);
     }
+    if target == 0 { no_driver as *const () as usize } else { target }
 }
 
 macro_rules! export {
