@@ -48,7 +48,12 @@ impl Profiler for Tracer {
     fn start(&mut self) -> Result<(), Failure> {
         let Context { sources, device_times, max_events, .. } = self.context;
         let attachment = cuda::attach(sources, device_times).map_err(|why| Failure(Cause::NoSource, why))?;
-        let log = self.log.insert(Arc::new(Log { forks: FORKS.load(Relaxed), max_events, kept: Mutex::default() }));
+        let log = self.log.insert(Arc::new(Log {
+            forks: FORKS.load(Relaxed),
+            max_events,
+            lost_before: cuda::lost_device_times(),
+            kept: Mutex::default(),
+        }));
         let full = |_| Failure(Cause::Limit, format!("{MAX_LISTENERS} listeners are registered already"));
         self.running = Some((listener::register(log.clone()).map_err(full)?, attachment));
         Ok(())
@@ -56,8 +61,12 @@ impl Profiler for Tracer {
 
     fn stop(&mut self) -> Result<(), Failure> {
         if let Some((listener, _attachment)) = self.running.take() {
-            cuda::collect_device_times();
+            let wanted_times = self.context.device_times && self.context.sources != cuda::Sources::Reported;
+            if wanted_times {
+                cuda::collect_last_device_times();
+            }
             listener::unregister(listener);
+            self.log.as_deref().filter(|_| wanted_times).map(Log::note_missing_times);
         }
         self.stopped = clock::now();
         Ok(())
@@ -76,6 +85,7 @@ impl Profiler for Tracer {
 struct Log {
     forks: u32,
     max_events: usize,
+    lost_before: u64,
     kept: Mutex<Kept>,
 }
 
@@ -86,9 +96,17 @@ struct Kept {
     /// They are not among the process's names, which are never freed.
     texts: Names,
     dropped: u64,
+    warnings: Vec<String>,
 }
 
 impl Log {
+    fn note_missing_times(&self) {
+        let lost = cuda::lost_device_times() - self.lost_before;
+        let lost = (lost > 0).then(|| format!("{lost} operations lost their device times"));
+        let refused = cuda::why_no_device_times().map(|why| format!("No device times: {why}"));
+        self.with(|kept| kept.warnings.extend(lost.into_iter().chain(refused)));
+    }
+
     /// Does nothing in a forked child: the events are the parent's, and one of its threads may have held the lock.
     fn with<T>(&self, work: impl FnOnce(&mut Kept) -> T) -> Option<T> {
         (self.forks == FORKS.load(Relaxed)).then(|| work(&mut self.kept.lock()))
@@ -133,6 +151,7 @@ impl Kept {
             graphs,
             simulated: driver::api::export(c"gputapSimulated").is_some(),
             dropped: self.dropped,
+            warnings: self.warnings,
             last_seen: stopped,
             ..Process::default()
         };

@@ -176,12 +176,18 @@ impl Page<'_> {
         (!parts.is_empty()).then(|| parts.join(" > "))
     }
 
+    /// The function that allocated. If that is a helper with other callers, the caller that sets this stack apart too.
     fn who(&self, owner: Owner) -> String {
-        let function = self.memory.stacks.get(&owner.stack).and_then(|places| places.first());
-        function
-            .map(|place| names::kernel(&place.name()))
-            .or_else(|| self.range(owner))
-            .unwrap_or("unknown code".into())
+        let Some(places) = self.memory.stacks.get(&owner.stack) else {
+            return self.range(owner).unwrap_or("unknown code".into());
+        };
+        let parts_at =
+            |other: &Vec<Place>| places.iter().zip(other).position(|(ours, theirs)| ours.name() != theirs.name());
+        let name = |index: usize| names::kernel(&places[index].name());
+        match self.memory.stacks.values().filter_map(parts_at).filter(|&index| index > 0).min() {
+            Some(index) => format!("{} (through {})", name(index), name(0)),
+            None => name(0),
+        }
     }
 }
 
