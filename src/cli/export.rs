@@ -18,6 +18,7 @@ use crate::export::chrome::{self, Chrome};
 use crate::export::html::Html;
 use crate::export::parquet::Parquet;
 use crate::export::perfetto::{self, Perfetto};
+use crate::export::pprof::Pprof;
 use crate::export::walk::{Exporter, Heading, Prepared, Walk};
 use crate::import::Trace;
 
@@ -41,6 +42,8 @@ pub struct Arguments {
 enum Format {
     /// One offline web page: the verdict, findings, a timeline and tables
     Html,
+    /// A profile for pprof: device time by range, and live memory by stack
+    Pprof,
     /// JSON for ui.perfetto.dev, chrome://tracing and HolisticTraceAnalysis
     Chrome,
     /// Protobuf for ui.perfetto.dev and its trace processor, smaller and quicker to load
@@ -88,6 +91,14 @@ pub fn main(Arguments { format, output, trace, filters }: &Arguments) -> Result 
         };
         match format {
             Format::Html => export(&mut Html::begin(&mut out, &heading)?),
+            Format::Pprof => {
+                let mut pprof = Pprof::new(&heading);
+                for (file, _) in &read.processes {
+                    let added = Trace::open(file).and_then(|trace| pprof.add(&filters.narrow(trace)?));
+                    added.map_err(|error| io::Error::other(input::cannot_read(file, &error)))?;
+                }
+                pprof.write(&mut out)
+            }
             Format::Chrome => export(&mut Chrome::begin(&mut out, &heading)?),
             Format::Perfetto => export(&mut Perfetto::begin(&mut out, &heading)?),
             Format::Parquet => export(&mut Parquet::begin(&mut out, &heading)?),

@@ -12,6 +12,8 @@ pub mod html;
 pub mod parquet;
 #[cfg(feature = "cli")]
 pub mod perfetto;
+#[cfg(feature = "cli")]
+pub mod pprof;
 pub mod run_metadata;
 mod titles;
 #[cfg(feature = "cli")]

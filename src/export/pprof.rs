@@ -5,13 +5,15 @@ use std::io::{self, Write};
 
 use prost::Message;
 
+use super::walk::Heading;
 use crate::analysis::memory::{self, Memory, Moment, Place};
 use crate::analysis::paths::{self, Paths, Ran};
 use crate::event::{Device, Direction, NameId, Process, demangle};
 use crate::import::Trace;
 
 /// Each sample has one value for each of these, and the first is shown by default.
-const SAMPLE_TYPES: [(&str, &str); 3] = [("device_time", "nanoseconds"), ("inuse_space", "bytes"), ("peak_space", "bytes")];
+const SAMPLE_TYPES: [(&str, &str); 3] =
+    [("device_time", "nanoseconds"), ("inuse_space", "bytes"), ("peak_space", "bytes")];
 
 #[derive(Message)]
 struct Profile {
@@ -86,29 +88,36 @@ pub struct Pprof {
 }
 
 impl Pprof {
-    pub fn new() -> Self {
+    pub fn new(heading: &Heading) -> Self {
         let mut pprof = Self { profile: Profile::default(), strings: HashMap::new(), locations: HashMap::new() };
         pprof.string("");
         pprof.profile.sample_types = SAMPLE_TYPES.map(|(name, unit)| pprof.pair(name, unit)).into();
         pprof.profile.default_sample_type = pprof.profile.sample_types[0].name;
+        heading.warnings.iter().for_each(|warning| pprof.comment(warning));
         pprof
     }
 
-    /// Returns what is known of the process, its warnings included.
-    pub fn add(&mut self, trace: &Trace) -> io::Result<Process> {
-        self.add_times(&paths::paths(trace)?);
+    pub fn add(&mut self, trace: &Trace) -> io::Result<()> {
+        let paths = paths::paths(trace)?;
+        self.add_times(&paths);
         let memory = memory::analyze(trace)?;
         // Where there are two levels, the allocator's comes first, and the other is the same memory again.
         for pool in memory.pools.chunk_by(|one, other| one.device == other.device).map(|levels| &levels[0]) {
             self.add_holdings(&memory, pool.device, &pool.end, 1);
             self.add_holdings(&memory, pool.device, &pool.peak, 2);
         }
-        Ok(memory.process)
+        // Naming the stacks adds warnings to those that the heading has.
+        memory.process.warnings.iter().skip(paths.process.warnings.len()).for_each(|warning| self.comment(warning));
+        Ok(())
     }
 
-    pub fn write(mut self, out: &mut dyn Write, comments: impl IntoIterator<Item = String>) -> io::Result<()> {
-        self.profile.comments = comments.into_iter().map(|comment| self.string(&comment)).collect();
+    pub fn write(self, out: &mut dyn Write) -> io::Result<()> {
         out.write_all(&self.profile.encode_to_vec())
+    }
+
+    fn comment(&mut self, text: &str) {
+        let comment = self.string(text);
+        self.profile.comments.push(comment);
     }
 
     fn add_times(&mut self, paths: &Paths) {
@@ -137,7 +146,8 @@ impl Pprof {
                 let (file, line) = place.source.as_ref().map_or((&*place.binary, 0), |(file, line)| (file, *line));
                 self.location(&place.name(), file, line)
             };
-            let mut locations: Vec<_> = memory.stacks.get(&holding.owner.stack).into_iter().flatten().map(native).collect();
+            let mut locations: Vec<_> =
+                memory.stacks.get(&holding.owner.stack).into_iter().flatten().map(native).collect();
             let ranges = [holding.owner.operator, holding.owner.range].into_iter().filter(|&name| name != NameId::NONE);
             locations.extend(ranges.map(|name| self.location(memory.process.names.get(name), "", 0)));
             self.sample(&memory.process, device, locations, value, holding.bytes);
@@ -148,13 +158,21 @@ impl Pprof {
     }
 
     /// Each stack is rooted in its device, which keeps pinned memory apart.
-    fn sample(&mut self, process: &Process, device: Option<Device>, mut locations: Vec<u64>, value: usize, amount: u64) {
+    fn sample(
+        &mut self,
+        process: &Process,
+        device: Option<Device>,
+        mut locations: Vec<u64>,
+        value: usize,
+        amount: u64,
+    ) {
         let root = device.map_or("pinned host memory".into(), |device| format!("GPU {}", device.0));
         locations.push(self.location(&if process.simulated { format!("{root} (simulated)") } else { root }, "", 0));
         let mut values = vec![0; SAMPLE_TYPES.len()];
         values[value] = amount.min(i64::MAX as u64) as i64;
         let labels = [("pid", Some(process.identity.pid)), ("rank", process.identity.rank)];
-        let labels = labels.into_iter().filter_map(|(name, number)| Some(self.pair(name, &number?.to_string()))).collect();
+        let labels =
+            labels.into_iter().filter_map(|(name, number)| Some(self.pair(name, &number?.to_string()))).collect();
         self.profile.samples.push(Sample { locations, values, labels });
     }
 
