@@ -15,11 +15,11 @@ use nix::unistd::geteuid;
 use rustc_hash::FxBuildHasher;
 
 use super::Result;
-use super::carried::{CORE, Carried, SHIM, SIMULATOR};
+use super::carried::{CORE, Carried, SHIM, SIMULATOR, python};
 
 /// The folder that holds the libraries.
 pub fn libraries() -> Result<PathBuf> {
-    let files: Vec<Carried> = [CORE, SHIM].into_iter().chain(SIMULATOR.iter().copied()).collect();
+    let files: Vec<Carried> = [CORE, SHIM].into_iter().chain(SIMULATOR.iter().copied()).chain(python()).collect();
     let name =
         format!("{}-{:016x}", env!("CARGO_PKG_VERSION"), std::hash::BuildHasher::hash_one(&FxBuildHasher, &files));
     let mut refusals = Vec::new();

@@ -23,3 +23,38 @@ pub const SIMULATOR_FOLDER: &str = "sim";
 
 /// Each library of the simulator that build.rs made.
 pub static SIMULATOR: &[Carried] = include!(concat!(env!("OUT_DIR"), "/simulator.rs"));
+
+macro_rules! python {
+    ($($name:literal),*) => {
+        [$(Carried {
+            name: concat!("python/gputap/", $name),
+            bytes: include_bytes!(concat!("../../python/gputap/", $name)),
+        }),*]
+    };
+}
+
+/// The folder that `run` puts on PYTHONPATH. It holds nothing else that a program could import by accident.
+pub const PYTHON_STARTUP_FOLDER: &str = "python/startup";
+
+/// The part of the Python package that follows PyTorch, so that `run` needs nothing installed in the program's Python.
+pub fn python() -> impl Iterator<Item = Carried> {
+    let others = [
+        Carried { name: "python/startup/sitecustomize.py", bytes: include_bytes!("run/sitecustomize.py") },
+        Carried { name: "python/gputap/include/gputap.h", ..HEADERS[0] },
+        Carried { name: "python/gputap/include/gputap.hpp", ..HEADERS[1] },
+    ];
+    others.into_iter().chain(python!(
+        "_core.py",
+        "_paths.py",
+        "_ranges.py",
+        "pytorch/__init__.py",
+        "pytorch/_adapter.py",
+        "pytorch/_build.py",
+        "pytorch/_hooks.py",
+        "pytorch/adapter.hpp",
+        "pytorch/allocator.cpp",
+        "pytorch/operators.cpp",
+        "pytorch/profiler.cpp",
+        "pytorch/xspace.hpp"
+    ))
+}

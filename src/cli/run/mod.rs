@@ -18,7 +18,7 @@ use clap::builder::{BoolishValueParser, OsStringValueParser, TypedValueParser};
 pub use self::child::Ended;
 use self::folder::Folder;
 pub use self::witness::{COMMAND as WITNESS_COMMAND, main as witness};
-use super::carried::{CORE, SHIM, SIMULATOR_FOLDER};
+use super::carried::{CORE, PYTHON_STARTUP_FOLDER, SHIM, SIMULATOR_FOLDER};
 use super::terminal::say;
 use super::{Result, cache};
 
@@ -46,6 +46,9 @@ pub struct Arguments {
     /// How many frames of its stack each allocation keeps; 0 for none [default: 64]
     #[arg(long, value_name = "N", env = "GPUTAP_STACK_DEPTH", value_parser = clap::value_parser!(u16).range(..=1024))]
     pub stack_depth: Option<u16>,
+    /// Whether to record the operators and the allocator of a Python that imports torch [default: auto]
+    #[arg(long, value_name = "MODE", env = "GPUTAP_PYTORCH")]
+    pub pytorch: Option<PyTorch>,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     pub command: Vec<OsString>,
@@ -61,6 +64,15 @@ pub enum DeviceTiming {
     /// CUDA events around each operation, which can change how work overlaps
     Events,
     /// Host calls alone
+    Off,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum PyTorch {
+    /// With an adapter that is compiled at first use, or what Python's hooks give without a compiler
+    #[value(alias = "")]
+    Auto,
+    /// Leave Python alone
     Off,
 }
 
@@ -137,6 +149,9 @@ impl Environment {
         if let Some(mode) = arguments.device_timing.and_then(|mode| mode.to_possible_value()) {
             self.set("GPUTAP_DEVICE_TIMING", mode.get_name());
         }
+        if let Some(mode) = arguments.pytorch.and_then(|mode| mode.to_possible_value()) {
+            self.set("GPUTAP_PYTORCH", mode.get_name());
+        }
         if let Some(folder) = arguments.ring_dir.as_deref().filter(given) {
             self.set("GPUTAP_RING_DIR", path::absolute(folder).unwrap_or(folder.into()));
         }
@@ -162,6 +177,11 @@ impl Environment {
         self.set("LD_PRELOAD", preloaded.join(OsStr::new(":")));
         if self.get("NVTX_INJECTION64_PATH").is_none() {
             self.set("NVTX_INJECTION64_PATH", libraries.join(CORE.name));
+        }
+        if self.get("GPUTAP_PYTORCH").is_none_or(|mode| mode != "off") {
+            let mut folders = vec![libraries.join(PYTHON_STARTUP_FOLDER).into_os_string()];
+            folders.extend(self.get("PYTHONPATH").cloned());
+            self.set("PYTHONPATH", folders.join(OsStr::new(":")));
         }
         if simulate {
             let mut folders = vec![libraries.join(SIMULATOR_FOLDER).into_os_string()];
