@@ -70,3 +70,20 @@ def test_without_stacks_the_range_is_named(tmp_path):
     leak(tmp_path, options=["--stack-depth", "0"])
     process, text = memory(tmp_path)
     assert process["stacks"] == {} and "Then, logging held the most" in text
+
+
+def test_pytorchs_own_record_of_running_out_of_memory(tmp_path):
+    def instant(name, ts, size, total):
+        args = {"Device Type": 1, "Device Id": 0, "Addr": ts, "Bytes": size, "Total Allocated": total}
+        return {"ph": "i", "cat": "cpu_instant_event", "name": name, "pid": 1, "tid": 1, "ts": ts, "args": args}
+
+    def operator(name, ts):
+        return {"ph": "X", "cat": "cpu_op", "name": name, "pid": 1, "tid": 1, "ts": ts, "dur": 5}
+
+    events = [operator("aten::mm", 10), instant("[memory]", 12, 300, 400)]
+    events += [operator("aten::cat", 20), instant("[OutOfMemory]", 22, 900, 400)]
+    (tmp_path / "trace").write_text(json.dumps({"traceEvents": events}))
+    process, text = memory(tmp_path)
+    failure = process["pools"][0]["failure"]
+    assert (failure["asked_bytes"], failure["owner"]["operator"]) == (900, "aten::cat")
+    assert (failure["moment"]["unexplained_bytes"], "Then, aten::mm held the most" in text) == (100, True)

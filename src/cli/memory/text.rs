@@ -85,12 +85,12 @@ impl Page<'_> {
             by_stack.first().into_iter().chain(by_range.first()).find(|top| top.owner != Owner::default())
         {
             let when = if pool.failure.is_some() { "Then" } else { "At the peak" };
-            let (part, whole) = (share(top.bytes, moment.total), bytes(moment.total));
+            let (part, whole, level) = (share(top.bytes, moment.total), bytes(moment.total), level(pool.level));
+            let of_rest = if moment.unexplained() > top.bytes { " of what the trace saw allocated" } else { "" };
             writeln!(
                 self.out,
-                "  {when}, {} held the most: {part} of the {whole} {}.",
-                self.who(top.owner),
-                level(pool.level)
+                "  {when}, {} held the most{of_rest}: {part} of the {whole} {level}.",
+                self.who(top.owner)
             )?;
         }
         if let Some(growth) = pool.growth.first() {

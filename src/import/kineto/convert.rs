@@ -67,7 +67,7 @@ impl Converter {
                 None => return self.knew_any |= entry.category == b"Trace",
             },
             // Before 2022 there were no totals, and the allocations alone do not give them.
-            (b"i" | b"I", b"[memory]") => match integer(entry.device_type) {
+            (b"i" | b"I", b"[memory]" | b"[OutOfMemory]") => match integer(entry.device_type) {
                 Some(kind) if GPU_TYPES.contains(&kind) && !entry.allocated.is_empty() => self.memory(entry),
                 _ => return,
             },
@@ -131,16 +131,17 @@ impl Converter {
 
     fn memory(&mut self, entry: &Entry) -> Option<Event> {
         let (at, allocated) = (biased(json::decimal(entry.time, 3)?)?, integer(entry.allocated)?);
+        let (bytes, failed) = (integer::<i64>(entry.bytes).unwrap_or(0), entry.name == b"[OutOfMemory]");
         let change = MemoryChange {
             device: Some(Device::from_ordinal(integer(entry.device)?)?),
             stream: Stream::DEFAULT,
             kind: MemoryKind::Block,
             address: Address(integer(entry.address).unwrap_or(0)),
-            bytes: integer(entry.bytes).unwrap_or(0),
+            bytes: if failed { 0 } else { bytes },
             allocated,
             reserved: integer(entry.reserved).unwrap_or(allocated),
             stack: StackId::NONE,
-            refused: 0,
+            refused: if failed { bytes.unsigned_abs().max(1) } else { 0 },
         };
         Some(Event { thread: self.thread(entry.tid), begin: at, end: at, what: What::Memory(change) })
     }
