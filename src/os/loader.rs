@@ -168,8 +168,8 @@ impl Object<'_> {
         let sections = self
             .segments(libc::PT_DYNAMIC)
             .map(|segment| self.0.dlpi_addr.wrapping_add(segment.p_vaddr) as *const [u64; 2]);
-        // SAFETY: the dynamic section is a list of tags and values that ends at tag 0.
         let read = |section: *const [u64; 2]| {
+            // SAFETY: the dynamic section is a list of tags and values that ends at tag 0.
             (0..).map(move |index| unsafe { *section.add(index) }).take_while(|entry| entry[0] != 0)
         };
         sections.flat_map(read).filter(move |entry| entry[0] as i64 == tag).map(|entry| entry[1])
