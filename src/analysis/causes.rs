@@ -200,14 +200,15 @@ impl Causes {
             self.input.add(ns, place, gap.span);
             (late_ns, self.stalled) = (late_ns - ns, Stall::default());
         }
-        if late_ns > 0 && self.stalled.ns > 0 {
-            let Stall { ns, at, call, allocating } = self.stalled;
-            let ns = ns.min(late_ns + submitted_ns);
-            let place = Place { call, ..host.place(thread, Span { begin: at, end: Nanos(at.0.saturating_add(1)) }) };
-            let seen = Span { begin: at.min(gap.span.begin), end: gap.span.end };
-            if allocating { &mut self.allocations } else { &mut self.waits }.add(ns, place, seen);
-            self.stalled.ns -= ns;
-            (late_ns, submitted_ns) = (late_ns.saturating_sub(ns), submitted_ns - ns.saturating_sub(late_ns));
+        let Stall { allocating, waiting } = &mut self.stalled;
+        for (blocked, blame) in [(allocating, &mut self.allocations), (waiting, &mut self.waits)] {
+            if late_ns > 0 && blocked.ns > 0 {
+                let (ns, at) = (u64::from(blocked.ns).min(late_ns + submitted_ns), blocked.at);
+                let place = Place { call: blocked.call, ..host.place_at(thread, at) };
+                blame.add(ns, place, Span { begin: at.min(gap.span.begin), end: gap.span.end });
+                blocked.ns -= ns as u32;
+                (late_ns, submitted_ns) = (late_ns.saturating_sub(ns), submitted_ns - ns.saturating_sub(late_ns));
+            }
         }
         let rest = Span { begin: Nanos(late.end.0 - late_ns), end: late.end };
         if gap.host_late_ns >= LONG_GAP_NS || (operation.in_graph && late_ns >= SHORT_GAP_NS) {

@@ -184,13 +184,15 @@ fn figures(sides: &[Side; 2]) -> Vec<Figure> {
 
 /// What one side lacks took it no time, provided that the other side has a time for it.
 fn named<'a>(sides: &[Side<'a>; 2], rows: impl Fn(&Side<'a>) -> Vec<(&'a String, u64, Option<u64>)>) -> Vec<Named> {
-    let mut both = BTreeMap::<_, [Option<(f64, Option<f64>)>; 2]>::new();
+    /// On each side that has the name, its count and its time.
+    type Pair = [Option<(f64, Option<f64>)>; 2];
+    let mut both = BTreeMap::<_, Pair>::new();
     for (index, side) in sides.iter().enumerate() {
         for (name, count, ns) in rows(side) {
             both.entry(name).or_default()[index] = Some((side.each(count), ns.map(|ns| side.each(ns))));
         }
     }
-    let row = |(name, pair): (&String, [Option<(f64, Option<f64>)>; 2])| {
+    let row = |(name, pair): (&String, Pair)| {
         let timed = pair.iter().flatten().any(|side| side.1.is_some());
         let [before, after] = pair.map(|side| side.unwrap_or((0.0, timed.then_some(0.0))));
         let count = Change { before: Some(before.0), after: Some(after.0) };

@@ -10,7 +10,7 @@ use super::host::{Host, Place};
 use super::steps::paces;
 use super::units::{bytes, count, counted, percent, rate, time};
 use super::{Finding, FindingKind, Span, StepRow, Summary, Usage, meaning, names};
-use crate::event::{Device, NameId, Nanos};
+use crate::event::{Device, NameId};
 
 /// Fewer operations show no pattern.
 pub const MIN_OPERATIONS: u64 = 8;
@@ -232,8 +232,7 @@ impl Diagnosis<'_> {
     }
 
     fn asker(&self, hideable: &Hideable) -> Place {
-        let (thread, begin) = hideable.asked;
-        self.host.place(thread, Span { begin, end: Nanos(begin.0.saturating_add(1)) })
+        self.host.place_at(hideable.asked.0, hideable.asked.1)
     }
 
     fn communication(&self, hideable: &Hideable) -> Draft {

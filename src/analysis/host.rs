@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use rustc_hash::FxHashMap;
 
 use super::{Span, meaning};
-use crate::event::{Event, NameId, Names, RangeKind, Thread, What};
+use crate::event::{Event, NameId, Names, Nanos, RangeKind, Thread, What};
 
 /// 16 MiB. When they are too many the shortest go, since it is the long ones that explain a gap.
 const MAX_ACTIVITIES: usize = 1 << 19;
@@ -122,6 +122,10 @@ impl Host {
         }
         let is_operator = place.code != NameId::NONE;
         Place { code: if is_operator { place.code } else { function }, is_operator, ..place }
+    }
+
+    pub fn place_at(&self, thread: Thread, moment: Nanos) -> Place {
+        self.place(thread, Span { begin: moment, end: Nanos(moment.0.saturating_add(1)) })
     }
 
     /// The range that was fetching input for most of `window`. One that goes on long after it only sounds like that.

@@ -7,21 +7,35 @@ use crate::event::{Call, Event, MemoryKind, NameId, Nanos, Op, Thread};
 /// An asynchronous copy that takes the host this long was not asynchronous, as one from pageable memory is not.
 const BLOCKING_COPY_NS: u64 = 100_000;
 
+/// Time in calls that block. It is kept small, since every operation carries it, and stops growing at four seconds.
+#[derive(Clone, Copy, Default)]
+pub struct Blocked {
+    pub ns: u32,
+    /// The call that is most to blame, and its middle.
+    pub call: NameId,
+    pub at: Nanos,
+}
+
+impl Blocked {
+    #[inline]
+    fn add(&mut self, other: Blocked) {
+        let ns = self.ns.saturating_add(other.ns);
+        *self = Blocked { ns, ..if other.ns > self.ns { other } else { *self } };
+    }
+}
+
 /// Time by which a thread would have been further ahead, had its calls not blocked.
 #[derive(Clone, Copy, Default)]
 pub struct Stall {
-    pub ns: u64,
-    /// The middle of the call that is most to blame.
-    pub at: Nanos,
-    pub call: NameId,
-    pub allocating: bool,
+    pub allocating: Blocked,
+    pub waiting: Blocked,
 }
 
 impl Stall {
     #[inline]
     pub fn add(&mut self, other: Stall) {
-        let ns = self.ns.saturating_add(other.ns);
-        *self = Stall { ns, ..if other.ns > self.ns { other } else { *self } };
+        self.allocating.add(other.allocating);
+        self.waiting.add(other.waiting);
     }
 }
 
@@ -48,14 +62,17 @@ impl Stalls {
         let (stall, ns) = (&mut self.latest.1, event.end.since(event.begin));
         let asks = matches!(call.op, Op::Launch(_) | Op::GraphLaunch(_) | Op::Copy(_) | Op::Fill { .. });
         let before = if asks { std::mem::take(stall) } else { Stall::default() };
-        let allocating = allocates_slowly(call.op);
-        let blocks = match call.op {
-            Op::Copy(transfer) => !call.continues && (transfer.synchronous || ns >= BLOCKING_COPY_NS),
-            op => allocating || matches!(op, Op::Wait(_)),
+        let blocked = match call.op {
+            Op::Copy(copy) if !call.continues && (copy.synchronous || ns >= BLOCKING_COPY_NS) => &mut stall.waiting,
+            Op::Wait(_) => &mut stall.waiting,
+            op if allocates_slowly(op) => &mut stall.allocating,
+            _ => return before,
         };
-        if blocks {
-            stall.add(Stall { ns, at: Nanos(event.begin.0 + ns / 2), call: call.api, allocating });
-        }
+        blocked.add(Blocked {
+            ns: ns.try_into().unwrap_or(u32::MAX),
+            call: call.api,
+            at: Nanos(event.begin.0 + ns / 2),
+        });
         before
     }
 }

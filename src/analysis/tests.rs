@@ -300,3 +300,14 @@ fn what_comes_before_any_moment_and_what_comes_after_add_up_to_the_whole() {
         assert_eq!(std::array::from_fn(|index| early[index] + late[index]), totals(Filter::default()), "seed {seed}");
     }
 }
+
+#[test]
+fn a_short_burst_in_a_long_run_is_not_called_gpu_bound() {
+    let ran = work(0, (1000, 101_000), 0, Work::Kernel(Kernel::default()));
+    let verdict = |last_seen| summary(Process { last_seen: Nanos(last_seen), ..Process::default() }, &[ran]).verdict;
+    assert!(verdict(101_000)[1].contains("GPU-bound"));
+    assert_eq!(
+        verdict(1_001_000)[1..],
+        ["That is only 10% of the 1.00 ms traced: before and after it, the GPU had no work."]
+    );
+}

@@ -12,7 +12,7 @@ pub fn verdict(summary: &Summary, filtered: bool) -> Vec<String> {
     let working: Vec<_> = summary.working_devices().filter_map(|row| Some((row, row.usage?))).collect();
     let calls = summary.calls.map(|spent| spent.count);
     let mut lines = match () {
-        () if !working.is_empty() => timed(summary, &working),
+        () if !working.is_empty() => timed(summary, &working, filtered),
         () if summary.devices.iter().any(has_work) || calls.launch + calls.graph_launch > 0 => untimed(summary),
         () if filtered => vec!["No GPU work is left after the filters.".into()],
         () => vec!["The trace holds no GPU work: no kernel, copy or fill ran, or none was recorded.".into()],
@@ -34,7 +34,7 @@ pub fn verdict(summary: &Summary, filtered: bool) -> Vec<String> {
     lines
 }
 
-fn timed(summary: &Summary, working: &[(&DeviceRow, Usage)]) -> Vec<String> {
+fn timed(summary: &Summary, working: &[(&DeviceRow, Usage)], filtered: bool) -> Vec<String> {
     let sum = |part: fn(&Usage) -> u64| working.iter().map(|(_, usage)| part(usage)).fold(0, u64::saturating_add);
     let (span_ns, busy_ns, idle_ns) = (sum(Usage::span_ns), sum(|usage| usage.busy_ns), sum(Usage::idle_ns));
     let (subject, over) = match working {
@@ -49,10 +49,20 @@ fn timed(summary: &Summary, working: &[(&DeviceRow, Usage)]) -> Vec<String> {
         true => format!("{subject} busy for {} of {over}.", percent(busy_ns, span_ns)),
         false => format!("{subject} idle for {} of {over}.", percent(idle_ns, span_ns)),
     }];
+    // What comes before the first operation and after the last is not idle time, and may be most of the run.
+    let longest_ns = working.iter().map(|(_, usage)| usage.span_ns()).max().unwrap_or(0);
+    let traced_ns = summary.duration_ns().filter(|&traced_ns| !filtered && longest_ns < traced_ns / 2);
+    lines.extend(traced_ns.map(|traced_ns| {
+        format!(
+            "That is only {} of the {} traced: before and after it, the GPU had no work.",
+            percent(longest_ns, traced_ns),
+            time(traced_ns)
+        )
+    }));
     let major: Vec<_> = summary.findings.iter().filter(|it| it.at_stake_ns >= it.out_of_ns / 10).take(2).collect();
     let operations = |row: &DeviceRow| row.kernels.saturating_add(row.memcpys).saturating_add(row.memsets);
     if is_busy && major.iter().all(|finding| finding.at_stake_ns < finding.out_of_ns / 4) {
-        lines.extend(bound_by(summary));
+        lines.extend(bound_by(summary).filter(|_| traced_ns.is_none()));
     } else if working.iter().all(|(row, _)| operations(row) < MIN_OPERATIONS) {
         lines.push("There are too few operations to show a pattern.".into());
     } else if major.is_empty() {

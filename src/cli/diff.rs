@@ -75,7 +75,10 @@ fn read(path: &Path, filters: &Filters, warnings: &mut Vec<String>) -> Result<Ve
     }
     let mut runs: Vec<_> = read.processes.into_iter().map(|(_, run)| run).collect();
     if runs.iter().any(|run| run.whole.process.identity.run_id != runs[0].whole.process.identity.run_id) {
-        return Err(format!("{} holds several runs; name a file of one of them, or record each into a folder of its own", path.display()));
+        return Err(format!(
+            "{} holds several runs; name a file of one of them, or record each into a folder of its own",
+            path.display()
+        ));
     }
     if runs.iter().any(|run| has_work(&run.whole)) {
         runs.retain(|run| has_work(&run.whole));
