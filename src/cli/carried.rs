@@ -53,6 +53,7 @@ pub fn python() -> impl Iterator<Item = Carried> {
         "pytorch/_hooks.py",
         "pytorch/adapter.hpp",
         "pytorch/allocator.cpp",
+        "pytorch/fallback/fmt/format.h",
         "pytorch/operators.cpp",
         "pytorch/profiler.cpp",
         "pytorch/xspace.hpp"

@@ -86,7 +86,7 @@ class Builder:
             libraries.append("-lc10_cuda")
         folders = [f"-I{get_include()}", *(f"-isystem{folder}" for folder in headers), f"-L{self.root / 'lib'}"]
         # conda keeps the headers of PyTorch's own dependencies there.
-        folders.append(f"-idirafter{sys.prefix}/include")
+        folders += [f"-idirafter{sys.prefix}/include", f"-idirafter{SOURCES / 'fallback'}"]
         return [*self.flags(), *folders, str(SOURCES / f"{part}.cpp"), *libraries]
 
     def cuda_headers(self) -> list[str]:
