@@ -28,7 +28,7 @@ cudaError_t cudaMemGetInfo(size_t *free, size_t *total) { return FORWARD(cuMemGe
 cudaError_t cudaMalloc(void **pointer, size_t size) { return FORWARD(cuMemAlloc((CUdeviceptr *)pointer, size)); }
 cudaError_t cudaFree(void *pointer) { return FORWARD(pointer ? cuMemFree((CUdeviceptr)pointer) : 0); }
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) { return FORWARD(cuStreamSynchronize(stream)); }
-cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags) { return FORWARD(cuEventCreate(event, flags)); }
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t *made, unsigned flags) { return FORWARD(cuEventCreate(made, flags)); }
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) { return FORWARD(cuEventRecord(event, stream)); }
 cudaError_t cudaEventQuery(cudaEvent_t event) { return FORWARD(cuEventQuery(event)); }
 cudaError_t cudaEventSynchronize(cudaEvent_t event) { return FORWARD(cuEventSynchronize(event)); }

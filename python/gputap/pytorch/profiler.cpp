@@ -146,6 +146,8 @@ class Session final : public libkineto::IActivityProfilerSession {
     void stop() override {
         if (status_ != libkineto::TraceStatus::RECORDING || borrowed.forked) return;
         status_ = libkineto::TraceStatus::PROCESSING;
+        // This brings in the device times that a recording is taking, where Kineto takes none.
+        if (!kineto_has_cuda_) GPUTAP_CALL(gputapFlush)();
         Complain(session_.Stop());
         watch_names(nullptr);
     }

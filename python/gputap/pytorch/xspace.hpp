@@ -100,7 +100,7 @@ template <class Visit> void Read(std::string_view space, Visit visit) {
                 auto nanos = [&](uint64_t tag) { return static_cast<int64_t>(Last(fields, tag).number) / 1000; };
                 const uint64_t begin = start.number + nanos(2), end = begin + nanos(3);
                 Event event{plane_name, name.bytes, event_names[Last(fields, 1).number],
-                            static_cast<int64_t>(id.number), static_cast<int64_t>(begin), static_cast<int64_t>(end), {}};
+                            int64_t(id.number), int64_t(begin), int64_t(end), {}};
                 for (const Field &in_event : fields) {
                     if (in_event.tag != 4) continue;
                     const auto stat = Fields(in_event.bytes);
