@@ -26,6 +26,8 @@ pub enum Side {
 pub enum Track {
     Thread(Thread),
     Stream(Device, Stream),
+    /// What gputap's own tracer has to say of the profile.
+    Notes,
 }
 
 pub struct Converter {
@@ -114,6 +116,7 @@ impl Converter {
     pub fn begin_line(&mut self, side: Side, line: &Line) -> Option<Track> {
         match side {
             Side::Device(device) => line.name.starts_with("Stream").then_some(Track::Stream(device, Stream(line.id))),
+            Side::Host if line.name == "gputap" && line.id > LAST_THREAD.into() => Some(Track::Notes),
             Side::Host => {
                 let next = Thread((self.threads.len() as u32 + 1).min(LAST_THREAD));
                 let thread = *self.threads.entry(line.id).or_insert(next);
@@ -138,6 +141,7 @@ impl Converter {
         let correlation = stats.number("correlation_id").map(Correlation);
         let (thread, what) = match track {
             _ if event.num_occurrences > 0 => return,
+            Track::Notes => return self.process.simulated |= name.starts_with("simulated"),
             Track::Thread(thread) => (thread, self.on_host(name, stats, correlation)),
             Track::Stream(device, stream) => {
                 let correlation = correlation.unwrap_or_default();
@@ -170,9 +174,10 @@ impl Converter {
 
     fn on_host(&mut self, name: &str, stats: Stats, correlation: Option<Correlation>) -> Option<What> {
         if let Some(correlation) = correlation {
-            // A launch bears its kernel's name.
-            let (api, op) = match self.work(name, stats) {
-                Some(Work::Kernel(kernel)) => ("kernel launch", Op::Launch(kernel)),
+            // A launch bears its kernel's name, unless gputap wrote it.
+            let work = stats.text("work");
+            let (api, op) = match self.work(work.unwrap_or(name), stats) {
+                Some(Work::Kernel(kernel)) => (work.map_or("kernel launch", |_| name), Op::Launch(kernel)),
                 Some(Work::Copy(transfer)) => (name, Op::Copy(transfer)),
                 Some(Work::Fill { bytes }) => (name, Op::Fill { bytes }),
                 _ => (name, kineto::operation(name)),
@@ -208,7 +213,7 @@ impl Converter {
 fn memory(stats: Stats, sign: i64) -> Option<What> {
     let allocator = stats.text("allocator_name")?;
     let (device, kind) = match allocator.strip_prefix("GPU_") {
-        Some(rest) => (Some(Device::from_ordinal(rest.split('_').next()?.parse().ok()?)?), MemoryKind::Block),
+        Some(rest) => (Some(Device::from_ordinal(rest.split(['_', ' ']).next()?.parse().ok()?)?), MemoryKind::Block),
         None if allocator.contains("_host") => (None, MemoryKind::Pinned),
         None => return None,
     };
