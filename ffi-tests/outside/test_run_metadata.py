@@ -12,8 +12,7 @@ import pytest
 import support
 from support import BUILD, ROOT, Call
 from tracing import GPUTAP, demangled, gputap_run
-
-OFFLINE = {"NO_GCE_CHECK": "true", "TPU_SKIP_MDS_QUERY": "1", "JAX_PLATFORMS": "cpu"}
+from viewing import OFFLINE
 
 
 @dataclass

@@ -20,6 +20,7 @@ use crate::export::parquet::Parquet;
 use crate::export::perfetto::{self, Perfetto};
 use crate::export::pprof::Pprof;
 use crate::export::walk::{Exporter, Heading, Prepared, Walk};
+use crate::export::xspace::file::{self as xspace, XSpaceFile};
 use crate::import::Trace;
 
 const BUFFER_BYTES: usize = 256 << 10;
@@ -50,6 +51,8 @@ enum Format {
     Perfetto,
     /// A table of events for DuckDB, Spark or pandas
     Parquet,
+    /// A profile for XProf and TensorBoard, which look for LOGDIR/plugins/profile/RUN/NAME.xplane.pb
+    Xspace,
 }
 
 pub fn main(Arguments { format, output, trace, filters }: &Arguments) -> Result {
@@ -102,6 +105,7 @@ pub fn main(Arguments { format, output, trace, filters }: &Arguments) -> Result 
             Format::Chrome => export(&mut Chrome::begin(&mut out, &heading)?),
             Format::Perfetto => export(&mut Perfetto::begin(&mut out, &heading)?),
             Format::Parquet => export(&mut Parquet::begin(&mut out, &heading)?),
+            Format::Xspace => export(&mut XSpaceFile::begin(&mut out, &heading)),
         }?;
         out.flush()
     };
@@ -127,7 +131,7 @@ fn spare_traces(output: &Path, trace: &Path) -> Result {
 fn is_export(path: &Path) -> bool {
     let says_so = |source: &mut dyn Read| {
         let mut head = Vec::new();
-        let ours = [chrome::FIRST_BYTES.as_bytes(), perfetto::FIRST_BYTES];
+        let ours = [chrome::FIRST_BYTES.as_bytes(), perfetto::FIRST_BYTES, xspace::FIRST_BYTES];
         source.take(64).read_to_end(&mut head).is_ok() && ours.iter().any(|first| head.starts_with(first))
     };
     File::open(path).is_ok_and(|mut file| says_so(&mut file))

@@ -11,11 +11,8 @@ use std::collections::{BTreeMap, HashMap};
 
 use prost::Message;
 
-use super::titles::{self, Titles};
+use super::titles::{self, MAX_BYTES, Titles};
 use crate::event::*;
-
-/// Protobuf's parsers refuse a message of 2 GiB, which long kernel names can reach. Half is left for other profilers.
-const MAX_BYTES: usize = 1 << 30;
 
 /// Ranges must be whole. The result is empty if there is nothing to tell.
 pub fn encode(process: &Process, events: &[Event]) -> Vec<u8> {
@@ -23,7 +20,7 @@ pub fn encode(process: &Process, events: &[Event]) -> Vec<u8> {
 }
 
 fn encode_within(process: &Process, events: &[Event], room: usize) -> Vec<u8> {
-    let titles = Titles::new(&process.names);
+    let titles = Titles::default();
     let mut writer = Writer { process, devices: BTreeMap::new(), titles, room, dropped: process.dropped };
     writer.memory(&titles::memory_changes(events));
     for event in events {
@@ -50,7 +47,7 @@ fn encode_within(process: &Process, events: &[Event], room: usize) -> Vec<u8> {
 struct Writer<'a> {
     process: &'a Process,
     devices: BTreeMap<String, Vec<NodeExecStats>>,
-    titles: Titles<'a>,
+    titles: Titles,
     /// The bytes that are left.
     room: usize,
     dropped: u64,
@@ -111,7 +108,7 @@ impl Writer<'_> {
                 counts.map(|(label, count)| format!("{label}={count}")).collect()
             }
         };
-        (self.titles.of(work).into(), details)
+        (self.titles.of(&self.process.names, work).into(), details)
     }
 
     fn call(&mut self, event: &Event, call: &Call) {
@@ -212,7 +209,7 @@ impl Writer<'_> {
 
     fn notes(&mut self, first: Nanos) {
         self.room = usize::MAX;
-        for note in titles::notes(self.process.simulated, self.dropped) {
+        for note in titles::notes(self.process, self.dropped) {
             let label = host_label("note", &note, &[]);
             self.add(&["/gputap"], self.node(note, label, Thread(0), first, self.process.last_seen));
         }

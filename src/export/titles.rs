@@ -4,20 +4,20 @@ use std::collections::HashMap;
 
 use crate::event::*;
 
-pub struct Titles<'a> {
-    names: &'a Names,
+/// Protobuf's parsers refuse a message of 2 GiB, which long kernel names can reach. Half is left for other profilers.
+pub const MAX_BYTES: usize = 1 << 30;
+
+/// Those of one process.
+#[derive(Default)]
+pub struct Titles {
     demangled: HashMap<NameId, String>,
 }
 
-impl<'a> Titles<'a> {
-    pub fn new(names: &'a Names) -> Self {
-        Self { names, demangled: HashMap::new() }
-    }
-
-    pub fn of(&mut self, work: Work) -> &str {
+impl Titles {
+    pub fn of(&mut self, names: &Names, work: Work) -> &str {
         match work {
             Work::Kernel(Kernel { name, .. }) => {
-                self.demangled.entry(name).or_insert_with(|| demangle(self.names.get(name)).into())
+                self.demangled.entry(name).or_insert_with(|| demangle(names.get(name)).into())
             }
             Work::Copy(Transfer { direction, .. }) => match direction {
                 Direction::HostToDevice => "MemcpyH2D",
@@ -50,11 +50,11 @@ pub fn owner(device: Option<Device>) -> String {
 }
 
 /// What a reader of the profile has to know.
-pub fn notes(simulated: bool, dropped: u64) -> Vec<String> {
-    let simulated = simulated.then(|| "simulated: no time here is a real device's".to_owned());
+pub fn notes(process: &Process, dropped: u64) -> Vec<String> {
+    let simulated = process.simulated.then(|| "simulated: no time here is a real device's".to_owned());
     let dropped =
         (dropped > 0).then(|| format!("{dropped} events dropped: profile for less time, or raise max_events"));
-    simulated.into_iter().chain(dropped).collect()
+    simulated.into_iter().chain(dropped).chain(process.warnings.iter().cloned()).collect()
 }
 
 /// The changes of memory in the order of their totals. Threads deliver them in any order.

@@ -8,6 +8,8 @@ mod arguments;
 #[allow(dead_code, reason = "some constants are for the header alone")]
 mod events;
 mod forward;
+/// cbindgen:ignore
+mod frameworks;
 mod listener;
 mod memory;
 mod profiler;

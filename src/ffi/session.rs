@@ -33,6 +33,7 @@ pub unsafe extern "C" fn gputapCreateProfilers(
             sources: sources(theirs.sources)?,
             device_times: theirs.device_times != 0,
             max_events: if theirs.max_events == 0 { Context::default().max_events } else { theirs.max_events },
+            in_framework: false,
         };
         preload::load_plugins();
         let (created, handle) = (Arc::new(hosts::create_profilers(&context)?), listener::new_handle());

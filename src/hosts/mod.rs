@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod framework;
 pub mod plugin_session;
 mod tracer;
 
@@ -14,4 +15,9 @@ pub fn create_profilers(context: &Context) -> Result<Session, Failure> {
     static TRACER: Once = Once::new();
     TRACER.call_once(tracer::register);
     factories::create_profilers(context)
+}
+
+/// For a failure that no caller can be told of.
+fn complain(Failure(_, why): Failure) {
+    crate::os::say(why);
 }

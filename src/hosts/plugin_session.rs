@@ -4,8 +4,9 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
+use super::{complain, framework};
 use crate::os;
-use crate::profiler::{Context, Failure, Format, Session};
+use crate::profiler::{Context, Format, Session};
 
 struct Running {
     session: Session,
@@ -18,6 +19,9 @@ static RUNNING: OnceLock<Running> = OnceLock::new();
 
 /// Starts the session, whose data goes into `folder` at exit.
 pub fn start(folder: Option<PathBuf>) {
+    if folder.is_none() && framework::is_registered() {
+        return;
+    }
     let context = Context { device_times: true, ..Context::default() };
     let Ok(session) = super::create_profilers(&context).map_err(complain) else { return };
     session.start().unwrap_or_else(complain);
@@ -41,6 +45,7 @@ extern "C" fn finish() {
 fn save(folder: Option<&Path>, data: &[u8]) {
     match folder {
         _ if data.is_empty() => {}
+        None if framework::is_registered() => {}
         None => os::say("the profilers' data is lost: set GPUTAP_OUTPUT to a folder for it"),
         Some(folder) => write(folder, data).unwrap_or_else(|error| {
             os::say(format_args!("cannot write the profilers' data into {}: {error}", folder.display()));
@@ -53,8 +58,4 @@ fn write(folder: &Path, data: &[u8]) -> io::Result<()> {
     let (mut file, path) = os::file::create_unique(folder, &os::process::file_stem(), "run_metadata.pb")?;
     // Part of a message is no message.
     os::thread::without_write_signals(|| file.write_all(data)).inspect_err(|_| _ = std::fs::remove_file(path))
-}
-
-fn complain(Failure(_, why): Failure) {
-    os::say(why);
 }

@@ -33,7 +33,14 @@ impl Factory for TracerFactory {
     }
 
     fn create(&self, context: &Context) -> Option<Box<dyn Profiler>> {
-        Some(Box::new(Tracer { context: *context, log: None, running: None, stopped: Nanos(0) }))
+        Some(Box::new(Tracer {
+            context: *context,
+            log: None,
+            running: None,
+            started: Nanos(0),
+            wall_offset_ns: 0,
+            stopped: Nanos(0),
+        }))
     }
 }
 
@@ -41,12 +48,16 @@ struct Tracer {
     context: Context,
     log: Option<Arc<Log>>,
     running: Option<(ListenerId, Attachment)>,
+    started: Nanos,
+    /// As it was at the start, which is where a host ties its own events to the wall clock.
+    wall_offset_ns: i64,
     stopped: Nanos,
 }
 
 impl Profiler for Tracer {
     fn start(&mut self) -> Result<(), Failure> {
         let Context { sources, device_times, max_events, .. } = self.context;
+        (self.started, self.wall_offset_ns) = (clock::now(), clock::wall_offset_ns());
         let attachment = cuda::attach(sources, device_times).map_err(|why| Failure(Cause::NoSource, why))?;
         let log = self.log.insert(Arc::new(Log {
             forks: FORKS.load(Relaxed),
@@ -64,6 +75,9 @@ impl Profiler for Tracer {
             let wanted_times = self.context.device_times && self.context.sources != cuda::Sources::Reported;
             if wanted_times {
                 cuda::collect_last_device_times();
+            } else if self.context.in_framework {
+                // A recording may have some, and the profile gets either all of those or none.
+                cuda::collect_device_times();
             }
             listener::unregister(listener);
             self.log.as_deref().filter(|_| wanted_times).map(Log::note_missing_times);
@@ -74,10 +88,13 @@ impl Profiler for Tracer {
 
     fn collect_data(&mut self, format: Format) -> Result<Vec<u8>, Failure> {
         let Some(kept) = self.log.take().and_then(|log| log.with(std::mem::take)) else { return Ok(Vec::new()) };
-        let (process, events) = kept.into_trace(self.stopped);
+        let (mut process, mut events) = kept.into_trace(self.stopped, self.wall_offset_ns);
+        if self.context.in_framework {
+            super::framework::complement(&mut process, &mut events);
+        }
         Ok(match format {
             Format::RunMetadata => run_metadata::encode(&process, &events),
-            Format::XSpace => xspace::encode(&process, &events),
+            Format::XSpace => xspace::encode(&process, &events, self.started),
         })
     }
 }
@@ -134,7 +151,7 @@ impl Listener for Arc<Log> {
 
 impl Kept {
     /// The events, with whole ranges in place of edges, and what they refer to.
-    fn into_trace(self, stopped: Nanos) -> (Process, Vec<Event>) {
+    fn into_trace(self, stopped: Nanos, wall_offset_ns: i64) -> (Process, Vec<Event>) {
         let (mut names, graphs) = definitions::snapshot();
         let mut open = OpenRanges::default();
         let named = self.events.into_iter().map(|(mut event, text)| {
@@ -146,7 +163,7 @@ impl Kept {
         let mut events: Vec<_> = named.filter_map(|event| open.join(&event)).collect();
         events.extend(open.close_all(stopped));
         let process = Process {
-            identity: Identity { wall_offset_ns: clock::wall_offset_ns(), ..Identity::default() },
+            identity: Identity { wall_offset_ns, ..Identity::default() },
             names,
             graphs,
             simulated: driver::api::export(c"gputapSimulated").is_some(),

@@ -7,7 +7,7 @@ mod plugins;
 mod variables;
 
 pub use lifecycle::{is_first_copy, stop_own_attachment};
-pub use plugins::load as load_plugins;
+pub use plugins::{load as load_plugins, load_for_framework as load_plugins_for_framework};
 pub use variables::settings;
 
 pub const SONAME: &std::ffi::CStr = c"libgputap.so";

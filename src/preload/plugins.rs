@@ -20,10 +20,12 @@ use crate::profiler::factories;
 const PATIENCE: Duration = Duration::from_secs(2);
 
 static PENDING: AtomicBool = AtomicBool::new(false);
+static ASKED_FOR: AtomicBool = AtomicBool::new(false);
 
 thread_local!(static LOADING: Cell<bool> = const { Cell::new(false) });
 
 pub fn want(wanted: bool) {
+    ASKED_FOR.store(true, Ordering::Release);
     PENDING.store(wanted, Ordering::Release);
 }
 
@@ -32,6 +34,16 @@ pub fn load() {
     if PENDING.load(Ordering::Acquire) && !LOADING.replace(true) {
         os::keeping_errno(load_now);
         LOADING.set(false);
+    }
+}
+
+/// A framework's profile has the plugins without the preload too. The framework alone then drives their profilers.
+pub fn load_for_framework() {
+    if ASKED_FOR.swap(true, Ordering::AcqRel) {
+        load();
+    } else if !variables::get().plugins.is_empty() {
+        let _untraced = Untraced::enter();
+        load_all().iter().for_each(os::say);
     }
 }
 
@@ -45,9 +57,7 @@ fn load_now() {
 
     let (_untraced, variables) = (Untraced::enter(), variables::get());
     FIRST_HANDLE.fetch_min(listener::new_handle(), Ordering::AcqRel);
-    // A plugin may leave our symbols undefined, and the driver keeps those of a library that it injects to itself.
-    loader::share(super::SONAME);
-    let complaints: Vec<_> = variables.plugins.iter().filter_map(|path| load_one(path).err()).collect();
+    let complaints = load_all();
     if CLAIMED.swap(true, Ordering::AcqRel) {
         DONE.wait(PATIENCE, |done| done != 0);
     } else {
@@ -58,6 +68,13 @@ fn load_now() {
         DONE.set(1);
     }
     PENDING.store(false, Ordering::Release);
+}
+
+/// Returns what went wrong.
+fn load_all() -> Vec<String> {
+    // A plugin may leave our symbols undefined, and whoever loaded us may have kept them to itself.
+    loader::share(super::SONAME);
+    variables::get().plugins.iter().filter_map(|path| load_one(path).err()).collect()
 }
 
 fn load_one(path: &Path) -> Result<(), String> {

@@ -35,11 +35,19 @@ pub struct Context {
     pub device_times: bool,
     /// The most events that a profiler should keep.
     pub max_events: usize,
+    /// The data joins that of a framework's own profiler, which may have a GPU tracer too.
+    pub in_framework: bool,
 }
 
 impl Default for Context {
     fn default() -> Self {
-        Self { eager_context: 0, sources: Sources::Auto, device_times: false, max_events: 1_000_000 }
+        Self {
+            eager_context: 0,
+            sources: Sources::Auto,
+            device_times: false,
+            max_events: 1_000_000,
+            in_framework: false,
+        }
     }
 }
 
