@@ -87,3 +87,18 @@ def test_pytorchs_own_record_of_running_out_of_memory(tmp_path):
     failure = process["pools"][0]["failure"]
     assert (failure["asked_bytes"], failure["owner"]["operator"]) == (900, "aten::cat")
     assert (failure["moment"]["unexplained_bytes"], "Then, aten::mm held the most" in text) == (100, True)
+
+
+BLOCKS = """
+import ctypes, struct
+gputap = ctypes.CDLL(None)
+block = lambda size: gputap.gputapReportAllocation(struct.pack("QQq32xii", 64, size, size, 0, 7))
+assert not (gputap.gputapPushRange(b"aten::mm", 1) or block(2) or gputap.gputapPopRange() or block(1))
+"""
+
+
+@pytest.mark.parametrize(("options", "stacked"), [([], [False, True]), (["--stack-depth", "1"], [True, True])])
+def test_an_operators_blocks_take_stacks_only_on_request(tmp_path, options, stacked):
+    gputap_run(tmp_path, ["python3", "-c", BLOCKS], None, *options)
+    holders = memory(tmp_path)[0]["pools"][0]["end"]["holders"]
+    assert [holder["owner"]["stack"] is not None for holder in holders] == stacked

@@ -14,7 +14,14 @@ from tracing import GPUTAP, gputap_run
 def top(folder, trace, sample_type, unit):
     """Each function's flat and cumulative value, as pprof prints them."""
     run([GPUTAP, "export", "--format", "pprof", "-o", folder / "profile", trace])
-    options = ["-top", "-symbolize=none", "-nodefraction=0", "-nodecount=0", f"-unit={unit}", f"-sample_index={sample_type}"]
+    options = [
+        "-top",
+        "-symbolize=none",
+        "-nodefraction=0",
+        "-nodecount=0",
+        f"-unit={unit}",
+        f"-sample_index={sample_type}",
+    ]
     table = run([support.installed("pprof") / "pprof", *options, folder / "profile"]).stdout
     rows = re.findall(r"^ *(\d+)\w* +\S+% +\S+% +(\d+)\w* +\S+% +(.+)$", table, re.MULTILINE)
     return {name: (int(flat), int(cumulative)) for flat, cumulative, name in rows}

@@ -164,3 +164,10 @@ def test_off_adds_nothing_to_the_programs_streams(workload, tmp_path, log):
     assert "cuLaunchKernel" in called and not any(
         name.startswith(("cupti", "cuEvent", "cuStreamCreate")) for name in called
     )
+
+
+def test_nvidias_cupti_is_not_used_on_the_simulator(workload, tmp_path):
+    (real,) = (path for folder in support.cuda_folders(13, "lib") for path in folder.glob("libcupti.so.13"))
+    env = simulated() | preloaded(tmp_path, "auto")
+    run([workload("capture"), "calls_at_exit"], env | {"LD_PRELOAD": f"{env['LD_PRELOAD']}:{real}"})
+    assert "cannot work with the simulator" in process(tmp_path)["device_timing"][0]["reason"]

@@ -79,7 +79,10 @@ fn change<T>(work: impl FnOnce(&mut Ledger) -> T) -> T {
 }
 
 pub fn allocate(allocation: Allocation) -> Ticket {
-    let stack = recorder::stacks::here();
+    allocate_from(allocation, recorder::stacks::here())
+}
+
+pub fn allocate_from(allocation: Allocation, stack: StackId) -> Ticket {
     change(|ledger| {
         ledger.last_serial += 1;
         // The address is handed out again, so its last owner's free has happened and is still on its way here.

@@ -12,7 +12,7 @@ use crate::event::*;
 use crate::listener::{Arguments, Details};
 use crate::os::clock;
 use crate::os::thread::per_thread;
-use crate::recorder::definitions;
+use crate::recorder::{definitions, stacks};
 use crate::{demand, preload};
 
 /// CUDA allows 32,764 bytes of arguments.
@@ -264,7 +264,11 @@ pub unsafe extern "C" fn gputapReportAllocation(record: *const GputapMemoryRecor
         if record.size < 0 {
             return Err(invalid("size is negative; report a free with gputapReportFree"));
         }
-        ledger::allocate(memory_call(&record, c"allocate", |kind| Op::Alloc { kind, bytes: record.size as u64 })?);
+        let allocation = memory_call(&record, c"allocate", |kind| Op::Alloc { kind, bytes: record.size as u64 })?;
+        // A framework makes thousands of these in a step. Their stacks are deep and alike, and the operator says more.
+        let is_operators = allocation.kind == MemoryKind::Block && OPERATOR_DEPTH.get() != 0;
+        let stack = if is_operators && !stacks::were_asked_for() { StackId::NONE } else { stacks::here() };
+        ledger::allocate_from(allocation, stack);
         Ok(())
     })
 }
@@ -315,7 +319,11 @@ fn memory_call(record: &GputapMemoryRecord, api: &CStr, op: impl FnOnce(MemoryKi
     Ok(allocation)
 }
 
-thread_local!(static RANGE_DEPTH: Cell<u64> = const { Cell::new(0) });
+thread_local! {
+    static RANGE_DEPTH: Cell<u64> = const { Cell::new(0) };
+    /// The depth of the outermost operator that is open, or 0.
+    static OPERATOR_DEPTH: Cell<u64> = const { Cell::new(0) };
+}
 
 /// Opens a named range on this thread. Work launched until it is popped belongs to it. Names are cut at 4,096 bytes.
 #[unsafe(no_mangle)]
@@ -326,6 +334,9 @@ pub unsafe extern "C" fn gputapPushRange(name: *const c_char, kind: GputapRangeK
             (unsafe { arguments::text(name, "name") }?, coded(kind, RangeKind::from_code, "GputapRangeKind")?);
         preload::load_plugins();
         RANGE_DEPTH.set(RANGE_DEPTH.get() + 1);
+        if kind == RangeKind::Operator && OPERATOR_DEPTH.get() == 0 {
+            OPERATOR_DEPTH.set(RANGE_DEPTH.get());
+        }
         dispatch::range(Range { edge: Edge::Push, kind, ..Range::default() }, name);
         Ok(())
     })
@@ -338,6 +349,9 @@ pub extern "C" fn gputapPopRange() -> GputapStatus {
         let depth = RANGE_DEPTH.get().checked_sub(1);
         RANGE_DEPTH
             .set(depth.ok_or_else(|| Error(GPUTAP_ERROR_INVALID_STATE, "no range is open on this thread".into()))?);
+        if OPERATOR_DEPTH.get() > RANGE_DEPTH.get() {
+            OPERATOR_DEPTH.set(0);
+        }
         dispatch::range(Range { edge: Edge::Pop, ..Range::default() }, c"");
         Ok(())
     })

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use super::definitions;
 use crate::demand::{self, Sink};
@@ -19,8 +19,16 @@ const MAX_REMEMBERED: usize = 4096;
 
 static DEPTH: AtomicUsize = AtomicUsize::new(DEFAULT_DEPTH);
 
+static CHOSEN: AtomicBool = AtomicBool::new(false);
+
+/// Whether the user has set the depth.
+pub fn were_asked_for() -> bool {
+    CHOSEN.load(Relaxed)
+}
+
 /// 0 takes no stacks.
 pub fn set_depth(depth: usize) {
+    CHOSEN.store(true, Relaxed);
     DEPTH.store(depth.min(MAX_DEPTH), Relaxed);
 }
 

@@ -99,6 +99,12 @@ pub fn is_cupti(soname: &CStr) -> bool {
 pub fn load(chosen: Option<&Path>) -> Result<&'static Cupti, String> {
     LOADED.get_or_try_init(|| {
         let programs = loader::find(|object| object.soname().is_some_and(is_cupti).then(|| object.path()));
+        // NVIDIA's CUPTI recurses for ever on the simulated driver, which has its own beside it.
+        if let Some(path) =
+            programs.as_ref().filter(|path| api::is_simulated() && !path.with_file_name("libcuda.so.1").exists())
+        {
+            return Err(format!("the program has loaded {}, which cannot work with the simulator", path.display()));
+        }
         let ours = programs.is_none();
         let candidates = programs.or(chosen.map(Path::to_owned)).map_or_else(candidates, |only| vec![only]);
         let mut why = "CUPTI 12 or 13 was not found (install it, or set GPUTAP_CUPTI to its file)".to_owned();
