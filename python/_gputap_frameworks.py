@@ -37,6 +37,21 @@ def register(framework: str, how: "Callable[[str], None]") -> None:
             )
 
 
+def note_gpu_tracer(path: str, possible: bool) -> None:
+    """CUPTI is left alone for a framework that may want it."""
+    import ctypes
+
+    ctypes.CFUNCTYPE(None, ctypes.c_bool)(("gputap_note_gpu_tracer", ctypes.CDLL(path)))(possible)
+
+
+def jax_has_other_plugins() -> bool:
+    """Its GPU tracer comes with its CUDA plugin, which JAX finds in one of these three ways."""
+    from importlib import metadata, util
+
+    others = any(point.module != __name__ for point in metadata.entry_points(group="jax_plugins"))
+    return others or util.find_spec("jax_plugins") is not None or "PJRT_NAMES_AND_LIBRARY_PATHS" in os.environ
+
+
 def with_jax(path: str) -> None:
     import ctypes
 
@@ -47,6 +62,7 @@ def with_jax(path: str) -> None:
         raise RuntimeError("an older libgputap.so was loaded first")
     signature = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)
     register_plugin_profiler(signature(("PyCapsule_New", ctypes.pythonapi))(api, CAPSULE_NAME, None))
+    note_gpu_tracer(path, jax_has_other_plugins())
 
 
 def initialize() -> None:
@@ -58,8 +74,10 @@ def with_tensorflow(path: str) -> None:
     # TensorFlow's own ways to load a plugin go on to list its devices, which starts CUDA. In a program that sets
     # CUDA_VISIBLE_DEVICES or forks after the import, that would come too early.
     from tensorflow.python.client.pywrap_tf_session import TF_LoadPluggableDeviceLibrary
+    from tensorflow.python.platform.build_info import build_info
 
     TF_LoadPluggableDeviceLibrary(path)
+    note_gpu_tracer(path, build_info.get("is_cuda_build", True))
 
 
 class TensorFlowWatch:

@@ -92,8 +92,30 @@ def test_three_profiles_under_the_preload_have_calls_and_memory_and_leave_cupti_
         assert sum(note.startswith("no device times") for note in view.notes()) == 1
 
 
-def test_three_profiles_with_no_preload_have_ranges_and_plugins_and_say_what_they_lack(framework, tmp_path):
-    views, printed, (complaint,) = framework.profile(tmp_path, ["plain"] * 3, {"GPUTAP_DEVICE_TIMING": "cupti"})
+def test_three_profiles_with_the_wheel_alone_have_calls_kernels_copies_and_memory(framework, tmp_path):
+    views, printed, complaints = framework.profile(tmp_path, ["plain"] * 3, {})
+    assert (printed, complaints) == ("CUPTI is loaded", [])
+    for size, view in enumerate(views, 1):
+        assert_has_our_range_and_the_plugin(view)
+        assert_has_calls(view, size)
+        assert [(row["kernel_name"], row["occurrences"]) for row in view.kernels] == [(GEMM, size)]
+        assert [event["name"] for event in view.on_devices()].count("MemcpyH2D") == 1
+        assert view.peak("GPU_0") == size << 20
+
+
+# What a build for CUDA has: JAX's plugin folder, and TensorFlow's note of how it was built.
+AS_IF_FOR_CUDA = """
+import sys, types
+sys.modules["tensorflow.python.platform.build_info"] = info = types.ModuleType("build_info")
+info.build_info = {"is_cuda_build": True, "is_rocm_build": False, "is_tensorrt_build": False}
+"""
+
+
+def test_a_framework_that_may_have_a_gpu_tracer_keeps_cupti_and_the_profile_says_what_it_lacks(framework, tmp_path):
+    (tmp_path / "jax_plugins").mkdir()
+    (tmp_path / "sitecustomize.py").write_text(AS_IF_FOR_CUDA)
+    env = {"GPUTAP_DEVICE_TIMING": "cupti", "PYTHONPATH": tmp_path}
+    views, printed, (complaint,) = framework.profile(tmp_path, ["plain"], env)
     assert printed == "no CUPTI" and "gputap run" in complaint
     for view in views:
         assert_has_our_range_and_the_plugin(view)

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 from support import WORKLOADS, compile_c, run
-from tracing import GPUTAP, gputap_run
+from tracing import GPUTAP, gputap_run, process
 
 MIB = 1 << 20
 
@@ -102,3 +102,31 @@ def test_an_operators_blocks_take_stacks_only_on_request(tmp_path, options, stac
     gputap_run(tmp_path, ["python3", "-c", BLOCKS], None, *options)
     holders = memory(tmp_path)[0]["pools"][0]["end"]["holders"]
     assert [holder["owner"]["stack"] is not None for holder in holders] == stacked
+
+
+def test_growth_over_three_steps_and_times_that_a_filter_leaves_alone(tmp_path):
+    events = []
+    for step in range(3):
+        common = {"pid": 1, "tid": 1, "ts": 1000 + 10000 * step}
+        args = {"Device Type": 1, "Device Id": 0, "Addr": step + 1, "Bytes": 64, "Total Allocated": 64 * (step + 1)}
+        events.append(common | {"ph": "X", "cat": "user_annotation", "name": f"ProfilerStep#{step}", "dur": 9000})
+        events.append(common | {"ph": "i", "name": "[memory]", "ts": common["ts"] + 1000, "args": args})
+    (tmp_path / "trace").write_text(json.dumps({"traceEvents": events}))
+    pool = memory(tmp_path)[0]["pools"][0]
+    assert (pool["growth"][0]["bytes_per_step"], pool["peak"]["at_ns"]) == (64, 21_000_000)
+    late = json.loads(run([GPUTAP, "memory", "--json", "--from", "15ms", tmp_path / "trace"]).stdout)
+    assert late["processes"][0]["pools"][0]["peak"]["at_ns"] == 21_000_000
+
+
+SEGMENT_THEN_BLOCK = """
+import ctypes, struct
+for size, kind in ((1 << 20, 6), (4096, 7)):
+    assert not ctypes.CDLL(None).gputapReportAllocation(struct.pack("QQq32xii", 64, 512, size, 0, kind))
+"""
+
+
+def test_a_segment_from_before_the_first_block_is_no_peak_of_what_was_allocated(tmp_path):
+    gputap_run(tmp_path, ["python3", "-c", SEGMENT_THEN_BLOCK])
+    (device,) = process(tmp_path)["devices"]
+    assert (device["peak_allocated_bytes"], device["peak_reserved_bytes"]) == (4096, MIB)
+    assert [pool["peak"]["bytes"] for pool in memory(tmp_path)[0]["pools"]] == [4096, MIB]

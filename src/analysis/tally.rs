@@ -56,6 +56,7 @@ pub struct Tally {
     graphs: FxHashMap<(GraphId, Option<Device>), u64>,
     ranges: FxHashMap<NameId, RangeRow>,
     devices: BTreeMap<Device, DeviceRow>,
+    with_allocator: std::collections::BTreeSet<Device>,
     peak_pinned_bytes: Option<u64>,
     untimed_work: u64,
     pageable_bytes: u64,
@@ -171,7 +172,14 @@ impl Tally {
         match change.device.filter(|_| change.kind != MemoryKind::Pinned) {
             Some(device) => {
                 let row = self.devices.entry(device).or_default();
-                row.peak_allocated_bytes = row.peak_allocated_bytes.max(Some(change.allocated));
+                // Until an allocator's first block, `allocated` only repeats `reserved`.
+                let of_block = change.kind == MemoryKind::Block;
+                if of_block && self.with_allocator.insert(device) {
+                    row.peak_allocated_bytes = None;
+                }
+                if of_block || !self.with_allocator.contains(&device) {
+                    row.peak_allocated_bytes = row.peak_allocated_bytes.max(Some(change.allocated));
+                }
                 row.peak_reserved_bytes = row.peak_reserved_bytes.max(Some(change.reserved));
             }
             None => self.peak_pinned_bytes = self.peak_pinned_bytes.max(Some(change.reserved.max(change.allocated))),

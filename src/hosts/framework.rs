@@ -1,6 +1,7 @@
 //! A session inside TensorFlow's or JAX's own profile, beside their GPU tracer.
 //!
-//! That tracer needs CUPTI, and one failed attempt to get it disables the tracer for good, so we never take it here.
+//! That tracer needs CUPTI, and one failed attempt to get it disables the tracer for good. So we take CUPTI here
+//! only if we have no hooks, and know that the framework was built without such a tracer.
 
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -17,6 +18,14 @@ const NO_TIMES: &str = "no device times: the framework's own GPU tracer did not 
                         GPUTAP_DEVICE_TIMING=events has gputap time the work";
 
 static REGISTERED: AtomicBool = AtomicBool::new(false);
+
+static KNOWN_TRACERLESS: AtomicBool = AtomicBool::new(false);
+static MAY_HAVE_TRACER: AtomicBool = AtomicBool::new(false);
+
+/// Says of one framework whether it may have a GPU tracer. One that may decides for the whole process.
+pub fn note_gpu_tracer(possible: bool) {
+    (if possible { &MAY_HAVE_TRACER } else { &KNOWN_TRACERLESS }).store(true, Relaxed);
+}
 
 /// A framework has taken our profiler.
 pub fn note_registered() {
@@ -36,11 +45,13 @@ pub struct Profile {
 
 impl Profile {
     pub fn start() -> Self {
-        // With no hooks, CUPTI would be the only source of calls.
         let hooked = cuda::is_hooked();
+        // This only tries CUPTI, so that a profile without it still has its ranges. Our tracer makes its own claim.
+        let may_take = !hooked && KNOWN_TRACERLESS.load(Relaxed) && !MAY_HAVE_TRACER.load(Relaxed);
+        let cupti = may_take.then(|| cuda::attach(Sources::Cuda, false).ok()).flatten();
         let context = Context {
-            sources: if hooked { Sources::Auto } else { Sources::Reported },
-            device_times: hooked && cuda::choice() == Choice::Events,
+            sources: if hooked || cupti.is_some() { Sources::Auto } else { Sources::Reported },
+            device_times: cupti.is_some() || hooked && cuda::choice() == Choice::Events,
             in_framework: true,
             ..Context::default()
         };
@@ -76,7 +87,7 @@ impl Drop for Profile {
 }
 
 /// Takes out of our tracer's events what the framework reports itself, and notes what neither has.
-pub(super) fn complement(process: &mut Process, events: &mut Vec<Event>) {
+pub(super) fn complement(sources: Sources, process: &mut Process, events: &mut Vec<Event>) {
     static SAID: AtomicBool = AtomicBool::new(false);
 
     // What a runtime reports of another device, CUPTI does not see.
@@ -89,7 +100,7 @@ pub(super) fn complement(process: &mut Process, events: &mut Vec<Event>) {
     let is_work = |call: Call| call.took_effect() && matches!(call.op, Op::Launch(_) | Op::GraphLaunch(_));
     if cuda::program_used_cupti() {
         events.retain(|event| cudas(event).is_none() && !is_cudas_work(event));
-    } else if !cuda::is_hooked() && calls.is_empty() && driver::api::is_loaded() {
+    } else if sources == Sources::Reported && calls.is_empty() && driver::api::is_loaded() {
         process.warnings.push(NO_HOOKS.into());
         if !SAID.swap(true, Relaxed) {
             os::say(NO_HOOKS);

@@ -90,7 +90,7 @@ impl Profiler for Tracer {
         let Some(kept) = self.log.take().and_then(|log| log.with(std::mem::take)) else { return Ok(Vec::new()) };
         let (mut process, mut events) = kept.into_trace(self.stopped, self.wall_offset_ns);
         if self.context.in_framework {
-            super::framework::complement(&mut process, &mut events);
+            super::framework::complement(self.context.sources, &mut process, &mut events);
         }
         Ok(match format {
             Format::RunMetadata => run_metadata::encode(&process, &events),

@@ -103,7 +103,7 @@ pub fn collect(trace: &Trace) -> io::Result<Changes> {
         *range = *plain.entry(*range).or_insert_with(|| without_number(&mut process.names, *range));
     }
     let last = list.iter().map(|change| change.at).fold(process.last_seen, Nanos::max);
-    Ok(Changes { process, list, span: (first.min(last), last), step_ends })
+    Ok(Changes { process, list, span: (trace.origin().unwrap_or(first).min(last), last), step_ends })
 }
 
 /// `ProfilerStep#12` and `step 13` each stand for all their kind.

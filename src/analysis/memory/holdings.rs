@@ -8,8 +8,8 @@ use super::changes::Change;
 use super::{CHART_POINTS, Failure, Growth, Holding, Level, Moment, Owner, Pool};
 use crate::event::{Address, MemoryKind, Nanos};
 
-/// The first step warms up, and growth shows in three more.
-const MIN_STEPS: usize = 4;
+/// The first step warms up, and growth shows in two more. Three is what PyTorch's tutorial profiles.
+const MIN_STEPS: usize = 3;
 /// A trace with fewer steps is cut into this many equal parts.
 const PARTS: u64 = 10;
 
@@ -32,9 +32,12 @@ pub fn pools(changes: &[Change], span: (Nanos, Nanos), step_ends: &[Nanos]) -> V
     let reserving: fn(MemoryKind) -> bool =
         if any(is_drivers) { is_drivers } else { |kind| kind == MemoryKind::Segment };
     let is_block: fn(MemoryKind) -> bool = |kind| kind == MemoryKind::Block;
-    let allocated = any(is_block).then_some((Level::Allocated, is_block));
-    let levels = allocated.into_iter().chain([(Level::Reserved, reserving)]);
-    levels.map(|(level, counts)| Replay { changes, level, counts }.pool(span, step_ends)).collect()
+    // Until an allocator's first block, `allocated` only repeats `reserved`.
+    let first_block = changes.iter().position(|change| change.bytes != 0 && is_block(change.kind));
+    let allocated =
+        first_block.map(|first| Replay { changes: &changes[first..], level: Level::Allocated, counts: is_block });
+    let levels = allocated.into_iter().chain([Replay { changes, level: Level::Reserved, counts: reserving }]);
+    levels.map(|replay| replay.pool(span, step_ends)).collect()
 }
 
 struct Replay<'a> {

@@ -62,3 +62,13 @@ impl Stage {
         }
     }
 }
+
+/// Says whether a framework may have a GPU tracer of its own. It is private to the Python package.
+#[unsafe(no_mangle)]
+extern "C" fn gputap_note_gpu_tracer(possible: bool) {
+    if preload::is_first_copy() {
+        crate::hosts::framework::note_gpu_tracer(possible);
+    } else {
+        super::forward::forward!(gputap_note_gpu_tracer(possible));
+    }
+}
