@@ -79,9 +79,12 @@ def test_ranks_are_paired(tmp_path: Path) -> None:
         loop(tmp_path / "a" / f"{rank}.json", 3, gemm_us=100 * (rank + 1), rank=rank)
     for rank in (1, 2):
         loop(tmp_path / "b" / f"{9 - rank}.json", 3, gemm_us=100 * (rank + 1), rank=rank)
-    result = diff("--threshold", "0", tmp_path / "a", tmp_path / "b")
+    result = diff(tmp_path / "a", tmp_path / "b")
     assert [process["rank"] for process in result["processes"]] == [1, 2]
     assert result["warnings"] == ["the traces have 3 and 2 processes, of which 2 are compared"]
+    done = gputap("diff", "--threshold", "0", tmp_path / "a", tmp_path / "b", expect=1)
+    assert "3 and 2 processes" in only_line(done.stderr)
+    assert diff("--threshold", "0", "--rank", "1,2", tmp_path / "a", tmp_path / "b")["regressions"] == []
 
 
 def test_a_run_that_did_nothing_does_not_pass(tmp_path: Path) -> None:

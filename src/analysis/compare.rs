@@ -1,13 +1,14 @@
 //! Says what changed between two runs of one process: for each step if both have steps, and otherwise in all.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
 use serde::Serialize;
 
 use super::units::{bytes, change, count, percent, time};
 use super::{DeviceRow, Finding, FindingKind, Summary, Usage, names, summarize};
+use crate::event::Device;
 use crate::import::{Filter, Trace};
 
 /// In percent. A smaller change is not worth a sentence.
@@ -71,7 +72,9 @@ impl Unit {
 pub struct Figure {
     /// Its key in JSON.
     pub key: &'static str,
-    pub label: &'static str,
+    pub label: String,
+    /// Which of B's devices it is for, if for one of several.
+    pub device: Option<Device>,
     pub unit: Unit,
     /// Whether a threshold applies. The others explain these, and can swing widely while these stay.
     pub guarded: bool,
@@ -109,6 +112,8 @@ struct Side<'a> {
     whole: &'a Summary,
     part: &'a Summary,
     steps: Option<usize>,
+    /// Those that work in either run.
+    devices: &'a BTreeSet<Device>,
 }
 
 impl Side<'_> {
@@ -116,12 +121,20 @@ impl Side<'_> {
         total as f64 / self.steps.unwrap_or(1) as f64
     }
 
+    fn usages(&self) -> impl Iterator<Item = (Device, Usage)> {
+        self.part
+            .devices
+            .iter()
+            .filter(|row| self.devices.contains(&row.device))
+            .filter_map(|row| Some((row.device, row.usage?)))
+    }
+
     fn usage(&self, of: fn(&Usage) -> u64) -> Option<u64> {
-        self.part.working_devices().filter_map(|row| row.usage.as_ref().map(of)).reduce(u64::saturating_add)
+        self.usages().map(|(_, usage)| of(&usage)).reduce(u64::saturating_add)
     }
 
     fn span_ns(&self) -> Option<u64> {
-        self.part.working_devices().filter_map(|row| Some(row.usage?.span_ns())).max()
+        self.usages().map(|(_, usage)| usage.span_ns()).max()
     }
 
     fn peak(&self, of: fn(&DeviceRow) -> Option<u64>) -> Option<f64> {
@@ -131,10 +144,12 @@ impl Side<'_> {
 
 pub fn compare(before: &Run, after: &Run) -> Comparison {
     let per_step = before.looped.is_some() && after.looped.is_some();
-    let sides = [before, after].map(|Run { whole, looped }| match looped {
-        Some(part) if per_step => Side { whole, part, steps: Some(whole.steps.len()) },
-        _ => Side { whole, part: whole, steps: None },
+    let parts = [before, after].map(|Run { whole, looped }| match looped {
+        Some(part) if per_step => (whole, part, Some(whole.steps.len())),
+        _ => (whole, whole, None),
     });
+    let devices = &parts.iter().flat_map(|(_, part, _)| part.working_devices()).map(|row| row.device).collect();
+    let sides = parts.map(|(whole, part, steps)| Side { whole, part, steps, devices });
     let kernels = named(&sides, |side| {
         side.part.kernels.iter().map(|row| (&row.name, row.ran.count, row.ran.total_ns)).collect()
     });
@@ -165,21 +180,66 @@ fn figures(sides: &[Side; 2]) -> Vec<Figure> {
         ("busy_ns", "GPU busy", Unit::Time, true, |side| Some(side.each(side.usage(|usage| usage.busy_ns)?))),
         ("idle_ns", "GPU idle", Unit::Time, false, |side| Some(side.each(side.usage(Usage::idle_ns)?))),
         ("kernels", "kernels", Unit::Count, false, |side| total(side, side.part.kernels.iter().map(|it| it.ran.count))),
-        ("memcpy_bytes", "copied", Unit::Bytes, false, |side| total(side, side.part.copies.iter().map(|it| it.bytes))),
+        ("memcpy_bytes", "copied", Unit::Bytes, false, |side| {
+            let sizes: Option<Vec<_>> = side.part.copies.iter().map(|it| it.known_bytes()).collect();
+            total(side, sizes?.into_iter())
+        }),
         ("waits", "waits", Unit::Count, false, |side| Some(side.each(side.part.calls.wait.count))),
         ("allocs", "allocations", Unit::Count, false, |side| Some(side.each(side.part.calls.alloc.count))),
         ("peak_allocated_bytes", "peak allocated", Unit::Bytes, true, |side| side.peak(|it| it.peak_allocated_bytes)),
         ("peak_reserved_bytes", "peak reserved", Unit::Bytes, true, |side| side.peak(|it| it.peak_reserved_bytes)),
         ("peak_pinned_bytes", "peak pinned", Unit::Bytes, false, |side| Some(side.whole.peak_pinned_bytes? as f64)),
     ];
-    let figure = |(key, label, unit, guarded, measure): (_, _, _, _, Measure)| Figure {
+    let by_device = device_peaks(sides);
+    let figure = |(key, label, unit, guarded, measure): (_, &str, _, bool, Measure)| Figure {
         key,
-        label,
+        label: label.into(),
+        device: None,
         unit,
-        guarded,
+        guarded: guarded && (unit != Unit::Bytes || by_device.is_empty()),
         change: Change { before: measure(&sides[0]), after: measure(&sides[1]) },
     };
-    measures.map(figure).into()
+    measures.map(figure).into_iter().chain(by_device).collect()
+}
+
+/// Where a run has memory on several devices, the peaks of each of B's. Equally many devices are paired in order, and
+/// others by index. A new one is held against A's largest.
+fn device_peaks(sides: &[Side; 2]) -> Vec<Figure> {
+    type Peak = fn(&DeviceRow) -> Option<u64>;
+    let peaks: [(_, _, Peak); 2] = [
+        ("peak_allocated_bytes", "peak allocated", |row| row.peak_allocated_bytes),
+        ("peak_reserved_bytes", "peak reserved", |row| row.peak_reserved_bytes),
+    ];
+    let [before, after] = sides
+        .each_ref()
+        .map(|side| side.whole.devices.iter().filter(|row| row.peak_allocated_bytes.is_some()).collect::<Vec<_>>());
+    if before.len().max(after.len()) < 2 {
+        return Vec::new();
+    }
+    let of_device = |(place, row): (usize, &&DeviceRow)| {
+        let same = || before.iter().find(|other| other.device == row.device);
+        let partner = if before.len() == after.len() { before.get(place) } else { same() };
+        peaks.map(|(key, label, peak)| {
+            let before = partner.map_or(sides[0].peak(peak), |row| peak(row).map(|bytes| bytes as f64));
+            let change = Change { before, after: peak(row).map(|bytes| bytes as f64) };
+            let label = format!("GPU {} {label}", row.device.0);
+            Figure { key, label, device: Some(row.device), unit: Unit::Bytes, guarded: true, change }
+        })
+    };
+    after.iter().enumerate().flat_map(of_device).collect()
+}
+
+/// Of several devices, the one whose busy time moved furthest in this direction.
+fn device_behind(sides: &[Side; 2], growth: f64) -> Option<String> {
+    let busy_ns = |device| {
+        sides.each_ref().map(|side| side.each(side.usages().find(|it| it.0 == device).map_or(0, |it| it.1.busy_ns)))
+    };
+    let moved = |[before, after]: [f64; 2]| (after - before) * growth.signum();
+    let devices = sides[0].devices.iter().map(|&device| (device.0, busy_ns(device)));
+    let (index, busy_ns) = devices.max_by(|one, other| moved(one.1).total_cmp(&moved(other.1)))?;
+    let [before, after] = busy_ns.map(|ns| Unit::Time.show(ns));
+    let several = sides.iter().any(|side| side.usages().count() > 1);
+    several.then(|| format!("That is the sum over the GPUs, and GPU {index} did most to it: from {before} to {after}."))
 }
 
 /// What one side lacks took it no time, provided that the other side has a time for it.
@@ -256,6 +316,7 @@ fn verdict(comparison: &Comparison, sides: &[Side; 2]) -> Vec<String> {
     }
     if let Some((growth, went)) = moved(busy).filter(|moved| moved.0.abs() >= NOTABLE) {
         lines.push(format!("The GPU's busy time{each} {went}."));
+        lines.extend(device_behind(sides, growth));
         let alike = |row: &&Named| row.time_ns.growth().is_some() && row.time_ns.difference() * growth > 0.0;
         lines.extend(comparison.kernels.iter().find(alike).map(|Named { name, time_ns, .. }| {
             let [before, after] = [time_ns.before, time_ns.after].map(|ns| Unit::Time.show(ns.unwrap_or(0.0)));
@@ -264,7 +325,7 @@ fn verdict(comparison: &Comparison, sides: &[Side; 2]) -> Vec<String> {
     }
     let peaks = comparison.figures.iter().filter(|figure| figure.guarded && figure.unit == Unit::Bytes);
     let mut peaks =
-        peaks.filter_map(|figure| Some((figure.label, moved(figure).filter(|it| it.0.abs() >= NOTABLE)?.1)));
+        peaks.filter_map(|figure| Some((&figure.label, moved(figure).filter(|it| it.0.abs() >= NOTABLE)?.1)));
     lines.extend(peaks.next().map(|(label, went)| format!("The {label} memory {went}.")));
     if comparison.steps.is_none() && sides.iter().any(|side| !side.whole.steps.is_empty()) {
         lines.push("Only one of the two has steps, so their totals are compared.".into());

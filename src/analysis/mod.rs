@@ -70,6 +70,7 @@ fn summarize_with(trace: &Trace, mut survey: Survey) -> io::Result<Summary> {
                 tally.add(event);
                 host.add(event);
                 habits.add(event, call);
+                candidates.add(event, &process.names);
             }
             _ => tally.add(event),
         }
@@ -101,7 +102,7 @@ fn summarize_with(trace: &Trace, mut survey: Survey) -> io::Result<Summary> {
     }
     summary.gaps.sort_by_key(|gap| std::cmp::Reverse(gap.span.duration_ns()));
     summary.findings = Diagnosis { summary: &summary, devices: &devices, host: &host, habits: &habits }.findings();
-    summary.verdict = verdict::verdict(&summary, trace.origin().is_some());
+    summary.verdict = verdict::verdict(&summary, &trace.filter());
     Ok(summary)
 }
 

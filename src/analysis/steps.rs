@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 
 use super::{Span, StepRow, add_ns, meaning};
-use crate::event::{Event, NameId, Names, Nanos, RangeKind, Thread, What};
+use crate::event::{Event, NameId, Names, Nanos, Op, RangeKind, Thread, What};
 
 pub const MAX_STEPS: usize = 100_000;
 
@@ -14,6 +14,8 @@ pub const MAX_STEPS: usize = 100_000;
 pub struct Candidates {
     families: BTreeMap<Option<usize>, Vec<(Span, NameId, Thread)>>,
     known: FxHashMap<NameId, Option<usize>>,
+    /// When the last call that asked for device work began.
+    last_asked: Nanos,
 }
 
 #[derive(Default)]
@@ -25,8 +27,14 @@ pub struct Steps {
 }
 
 impl Candidates {
-    /// Takes whole ranges.
+    /// Takes calls and whole ranges.
+    #[inline]
     pub fn add(&mut self, event: &Event, names: &Names) {
+        if let What::Call(call) = &event.what
+            && matches!(call.op, Op::Launch(_) | Op::GraphLaunch(_) | Op::Copy(_) | Op::Fill { .. })
+        {
+            self.last_asked = self.last_asked.max(event.begin);
+        }
         let What::Range(range) = event.what else { return };
         let family = match range.kind {
             _ if event.begin == event.end => return,
@@ -60,6 +68,16 @@ impl Candidates {
             if host.end.since(after) > host.duration_ns() / 2 {
                 let (name, host) = (names.get(name).into(), Span { begin: after, ..host });
                 steps.rows.push(StepRow { name, thread, host, done: host.end, ..StepRow::default() });
+            }
+        }
+        // The last `prof.step()` opens a step that only the profiler's stop fills, which can wait long for the device.
+        if let [others @ .., before, last] = &steps.rows[..]
+            && self.last_asked < last.host.begin
+        {
+            let shortest_ns = others.iter().map(|row| row.host.duration_ns()).fold(before.host.duration_ns(), u64::min);
+            let ends_the_work = last.name.starts_with("ProfilerStep#") && self.last_asked >= before.host.begin;
+            if ends_the_work || last.host.duration_ns() < shortest_ns / 20 {
+                steps.rows.pop();
             }
         }
         steps

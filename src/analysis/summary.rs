@@ -148,6 +148,13 @@ pub struct CopyRow {
     pub timed_bytes: u64,
 }
 
+impl CopyRow {
+    /// A copy whose size the trace lacks has 0 bytes.
+    pub fn known_bytes(&self) -> Option<u64> {
+        (self.bytes > 0 || self.ran.count == 0).then_some(self.bytes)
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct RangeRow {
     pub name: String,
@@ -214,7 +221,7 @@ impl Summary {
         self.devices.iter().filter(move |row| busy_ns(row).is_some_and(|ns| ns >= most_ns / 10))
     }
 
-    pub fn copied_bytes(&self, direction: Direction) -> u64 {
-        self.copies.iter().find(|row| row.direction == direction).map_or(0, |row| row.bytes)
+    pub fn copied_bytes(&self, direction: Direction) -> Option<u64> {
+        self.copies.iter().find(|row| row.direction == direction).map_or(Some(0), CopyRow::known_bytes)
     }
 }

@@ -63,7 +63,10 @@ fn every_call_counts_and_only_work_that_ran_does() {
     assert_eq!((summary.captured_calls, summary.failures[0].status, summary.failures.len()), (1, 701, 1));
     let kernels: Vec<_> = summary.kernels.iter().map(|row| (&*row.name, row.ran.count, row.ran.total_ns)).collect();
     assert_eq!(kernels, [("gemm(float*, int)", 5, Some(7)), ("hidden", 1, Some(3))]);
-    assert_eq!([Direction::HostToDevice, Direction::DeviceToDevice].map(|way| summary.copied_bytes(way)), [200, 10]);
+    assert_eq!(
+        [Direction::HostToDevice, Direction::DeviceToDevice].map(|way| summary.copied_bytes(way)),
+        [Some(200), Some(10)]
+    );
     let [device] = summary.devices[..] else { panic!("{:?}", summary.devices) };
     assert_eq!((device.kernels, device.memcpys, device.memsets), (6, 4, 2));
     assert_eq!(device.usage, Some(Usage { busy_ns: 20, submitted_ns: 3, ..Usage::default() }));

@@ -11,6 +11,8 @@ use crate::event::{Device, Nanos, Thread};
 use crate::import::Windows;
 
 pub const NO_CALL: Nanos = Nanos(u64::MAX);
+/// Work that starts this long after its call was queued behind other work.
+const QUEUED_NS: u64 = 100_000;
 
 #[derive(Clone, Copy)]
 pub struct Operation {
@@ -55,7 +57,7 @@ struct Timeline {
     /// Where the settled operations end.
     busy_until: Option<Nanos>,
     /// The instance of the selected range that the latest operation came from.
-    window: usize,
+    window: Option<usize>,
     usage: Usage,
     causes: Causes,
 }
@@ -102,9 +104,11 @@ impl Timeline {
     fn advance(&mut self, operation: &Operation, windows: &Windows) -> Gap {
         let Operation { ran: Span { begin, end }, called, .. } = *operation;
         let mut idle_since = self.busy_until.unwrap_or(begin);
-        // What lies between two instances of a selected range was filtered out, and is not idle.
-        if let Some(window) = windows.holding(called).filter(|&window| window != self.window) {
-            (self.window, idle_since) = (window, idle_since.max(begin));
+        // What lies between two instances of a selected range was filtered out, and is not idle. Nor is the time before
+        // an instance's first operation, if that had to queue.
+        if let Some(window) = windows.holding(called).filter(|&window| Some(window) != self.window) {
+            let start = if begin.since(called) < QUEUED_NS { windows.begin(window).min(begin) } else { begin };
+            (self.window, idle_since) = (Some(window), self.busy_until.map_or(start, |until| until.max(start)));
         }
         let span = Span { begin: idle_since.min(begin), end: begin };
         let mut host_late_ns = 0;

@@ -3,16 +3,18 @@
 use super::diagnose::MIN_OPERATIONS;
 use super::units::{counted, percent, time};
 use super::{DeviceRow, Finding, FindingKind, Summary, Usage, meaning, names};
+use crate::import::Filter;
 
 /// A device that works for this share of its span sets the pace.
 const BUSY_PERCENT: u64 = 85;
 
-pub fn verdict(summary: &Summary, filtered: bool) -> Vec<String> {
+pub fn verdict(summary: &Summary, filter: &Filter) -> Vec<String> {
+    let filtered = *filter != Filter::default();
     let has_work = |row: &DeviceRow| row.kernels > 0 || row.memcpys > 0 || row.memsets > 0 || row.usage.is_some();
     let working: Vec<_> = summary.working_devices().filter_map(|row| Some((row, row.usage?))).collect();
     let calls = summary.calls.map(|spent| spent.count);
     let mut lines = match () {
-        () if !working.is_empty() => timed(summary, &working, filtered),
+        () if !working.is_empty() => timed(summary, &working, filter),
         () if summary.devices.iter().any(has_work) || calls.launch + calls.graph_launch > 0 => untimed(summary),
         () if filtered => vec!["No GPU work is left after the filters.".into()],
         () => vec!["The trace holds no GPU work: no kernel, copy or fill ran, or none was recorded.".into()],
@@ -34,7 +36,8 @@ pub fn verdict(summary: &Summary, filtered: bool) -> Vec<String> {
     lines
 }
 
-fn timed(summary: &Summary, working: &[(&DeviceRow, Usage)], filtered: bool) -> Vec<String> {
+fn timed(summary: &Summary, working: &[(&DeviceRow, Usage)], filter: &Filter) -> Vec<String> {
+    let filtered = *filter != Filter::default();
     let sum = |part: fn(&Usage) -> u64| working.iter().map(|(_, usage)| part(usage)).fold(0, u64::saturating_add);
     let (span_ns, busy_ns, idle_ns) = (sum(Usage::span_ns), sum(|usage| usage.busy_ns), sum(Usage::idle_ns));
     let (subject, over) = match working {
@@ -62,7 +65,7 @@ fn timed(summary: &Summary, working: &[(&DeviceRow, Usage)], filtered: bool) -> 
     let major: Vec<_> = summary.findings.iter().filter(|it| it.at_stake_ns >= it.out_of_ns / 10).take(2).collect();
     let operations = |row: &DeviceRow| row.kernels.saturating_add(row.memcpys).saturating_add(row.memsets);
     if is_busy && major.iter().all(|finding| finding.at_stake_ns < finding.out_of_ns / 4) {
-        lines.extend(bound_by(summary).filter(|_| traced_ns.is_none()));
+        lines.extend(bound_by(summary, filter.range.is_none()).filter(|_| traced_ns.is_none()));
     } else if working.iter().all(|(row, _)| operations(row) < MIN_OPERATIONS) {
         lines.push("There are too few operations to show a pattern.".into());
     } else if major.is_empty() {
@@ -75,19 +78,33 @@ fn timed(summary: &Summary, working: &[(&DeviceRow, Usage)], filtered: bool) -> 
         lines.push(format!("No one cause stands out. For {} of the idle time, {why}.", percent(ns, idle_ns)));
     }
     lines.extend(major.into_iter().map(sentence));
+    let mut by_share = working.to_vec();
+    by_share.sort_by_key(|(_, usage)| u128::from(usage.idle_ns()) * 100 / u128::from(usage.span_ns().max(1)));
+    if let [busiest, .., idlest] = by_share[..] {
+        let [least, most] = [busiest.1, idlest.1].map(|usage| percent(usage.idle_ns(), usage.span_ns()));
+        let [busiest, idlest] = [busiest.0.device.0, idlest.0.device.0];
+        if least != most {
+            lines.push(format!(
+                "GPU {idlest} idled most, for {most} of its span, and GPU {busiest} least, for {least}."
+            ));
+        }
+    }
     lines
 }
 
-/// What a busy device is busy with.
-fn bound_by(summary: &Summary) -> Option<String> {
+/// What a busy device is busy with. One range cannot tell what bounds the run.
+fn bound_by(summary: &Summary, whole_run: bool) -> Option<String> {
     let kernels_ns = summary.kernels.iter().filter_map(|row| row.ran.total_ns).fold(0, u64::saturating_add);
     let copies_ns = summary.copies.iter().filter_map(|row| row.ran.total_ns).fold(0, u64::saturating_add);
     if copies_ns > kernels_ns {
         return Some("More of that goes to copies than to kernels.".into());
     }
     let top = summary.kernels.first()?;
-    let bound =
-        if meaning::communicates(&top.name) { "" } else { "The run is GPU-bound, so the gain is in its kernels. " };
+    let bound = if !whole_run || meaning::communicates(&top.name) {
+        ""
+    } else {
+        "The run is GPU-bound, so the gain is in its kernels. "
+    };
     let (name, part) = (names::kernel(&top.name), percent(top.ran.total_ns?, kernels_ns));
     Some(format!("{bound}The largest kernel, with {part} of their time, is {name}."))
 }

@@ -65,8 +65,14 @@ fn has_work(Summary { devices, kernels, .. }: &Summary) -> bool {
 }
 
 /// By rank, and then in the order in which they started. Those with no GPU work are left out if others have some.
-fn read(path: &Path, filters: &Filters, warnings: &mut Vec<String>) -> Result<Vec<Run>> {
+fn read(path: &Path, filters: &Filters, strict: bool, warnings: &mut Vec<String>) -> Result<Vec<Run>> {
     let read = filters.each_process(path, Run::of)?;
+    if strict && read.unreadable > 0 {
+        return Err(format!(
+            "a process may be missing, so the threshold cannot be judged: {}",
+            read.warnings.join("; ")
+        ));
+    }
     warnings.extend(read.warnings);
     for (file, Run { whole, .. }) in &read.processes {
         let dropped =
@@ -90,12 +96,19 @@ fn read(path: &Path, filters: &Filters, warnings: &mut Vec<String>) -> Result<Ve
 impl Diff {
     fn of(Arguments { before: a, after: b, filters, threshold, .. }: &Arguments) -> Result<Self> {
         let mut warnings = Vec::new();
-        let (before, after) = (read(a, filters, &mut warnings)?, read(b, filters, &mut warnings)?);
+        let strict = threshold.is_some();
+        let (before, after) = (read(a, filters, strict, &mut warnings)?, read(b, filters, strict, &mut warnings)?);
         let simulated = [&before, &after].map(|runs| runs.iter().any(|run| run.whole.process.simulated));
         warnings.extend((simulated[0] != simulated[1]).then(|| "only one of the two ran on the simulator".into()));
         let pairs = pairs(&before, &after);
         if pairs.len() < before.len().max(after.len()) {
             let (a, b, both) = (before.len(), after.len(), pairs.len());
+            if strict {
+                return Err(format!(
+                    "the traces have {a} and {b} processes, of which {both} can be paired, so the threshold cannot be \
+                     judged; --rank chooses which to compare"
+                ));
+            }
             warnings.push(format!("the traces have {a} and {b} processes, of which {both} are compared"));
         }
         let mut diff =
@@ -121,12 +134,19 @@ impl Diff {
 
     fn json(&self) -> Value {
         let process = |(rank, it): &(Option<u32>, Comparison)| {
-            let figures = it.figures.iter().map(|figure| (figure.key.to_owned(), json!(figure.change)));
+            let figures = it.figures.iter().filter(|figure| figure.device.is_none());
+            let figures = figures.map(|figure| (figure.key.to_owned(), json!(figure.change)));
+            let devices = it.figures.chunk_by(|one, next| one.device == next.device).filter_map(|figures| {
+                let mut device = json!({"index": figures[0].device?.0});
+                figures.iter().for_each(|figure| device[figure.key] = json!(figure.change));
+                Some(device)
+            });
             json!({
                 "rank": rank,
                 "verdict": it.verdict,
                 "steps": it.steps.map(|[before, after]| Change { before: Some(before), after: Some(after) }),
                 "figures": Value::Object(figures.collect()),
+                "devices": devices.collect::<Vec<_>>(),
                 "findings": it.findings,
                 "kernels": it.kernels,
                 "ranges": it.ranges,
@@ -175,7 +195,7 @@ fn write_comparison(out: &mut dyn Write, comparison: &Comparison) -> io::Result<
     };
     let known =
         comparison.figures.iter().filter(|it| [it.change.before, it.change.after].iter().flatten().any(|&it| it > 0.0));
-    table::write(out, &title, ["A", "B", "change"], known.map(|it| (cells(it.unit, it.change), it.label.into())))?;
+    table::write(out, &title, ["A", "B", "change"], known.map(|it| (cells(it.unit, it.change), it.label.clone())))?;
     let findings = comparison.findings.iter().map(|it| (cells(Unit::Time, it.at_stake_ns), it.title.clone()));
     table::write(out, &format!("Time at stake in findings{each}"), ["A", "B", "change"], findings)?;
     named(out, &format!("Kernels that changed most{each}"), &comparison.kernels, names::kernel)?;

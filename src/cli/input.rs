@@ -49,7 +49,7 @@ impl Filters {
             return Err("--from must be earlier than --to".into());
         }
         let mut others = Vec::new();
-        let Read { processes, warnings } = each_process(path, |trace| {
+        let Read { processes, warnings, unreadable } = each_process(path, |trace| {
             if !self.pid.is_empty() || !self.rank.is_empty() {
                 let identity = trace.identity()?;
                 let passes =
@@ -66,7 +66,8 @@ impl Filters {
         if processes.is_empty() {
             return Err(format!("no process of {} passes the filters; it has {}", path.display(), others.join(", ")));
         }
-        Ok(Read { processes, warnings })
+        let wants_all = self.pid.is_empty() && self.rank.is_empty();
+        Ok(Read { processes, warnings, unreadable: if wants_all { unreadable } else { 0 } })
     }
 }
 
@@ -74,6 +75,8 @@ impl Filters {
 pub struct Read<T> {
     pub processes: Vec<(PathBuf, T)>,
     pub warnings: Vec<String>,
+    /// How many files that may hold a wanted process could not be read.
+    pub unreadable: usize,
 }
 
 pub fn cannot_read(path: &Path, error: &io::Error) -> String {
@@ -85,15 +88,19 @@ pub fn each_process<T>(path: &Path, mut read: impl FnMut(Trace) -> io::Result<T>
     let mut read = |file: &Path| Trace::open(file).and_then(&mut read);
     if !path.is_dir() {
         let process = read(path).map_err(|error| cannot_read(path, &error))?;
-        return Ok(Read { processes: vec![(path.into(), process)], warnings: Vec::new() });
+        return Ok(Read { processes: vec![(path.into(), process)], warnings: Vec::new(), unreadable: 0 });
     }
-    let import::Found { files, mut warnings } = import::find(path).map_err(|error| cannot_read(path, &error))?;
+    let import::Found { files, mut warnings, mut unreadable } =
+        import::find(path).map_err(|error| cannot_read(path, &error))?;
     let mut processes = Vec::new();
     for file in files {
         match read(&file) {
             Ok(process) => processes.push((file, process)),
-            Err(error) if import::is_no_trace(&error) && !file.to_string_lossy().contains("trace.json") => {}
-            Err(error) => warnings.push(format!("skipped {}: {error}", file.display())),
+            Err(error) if import::is_bystander(&file, &error) => {}
+            Err(error) => {
+                unreadable += 1;
+                warnings.push(format!("skipped {}: {error}", file.display()));
+            }
         }
     }
     if processes.is_empty() {
@@ -101,5 +108,5 @@ pub fn each_process<T>(path: &Path, mut read: impl FnMut(Trace) -> io::Result<T>
         let why = if warnings.is_empty() { hint.into() } else { warnings.join("; ") };
         return Err(format!("{} holds no trace: {why}", path.display()));
     }
-    Ok(Read { processes, warnings })
+    Ok(Read { processes, warnings, unreadable })
 }

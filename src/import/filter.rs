@@ -21,14 +21,18 @@ pub struct Filter {
 
 /// Stretches of time, in order and apart once they are merged.
 #[derive(Clone, Default)]
-pub struct Windows(Vec<(Nanos, Nanos)>);
+pub struct Windows {
+    spans: Vec<(Nanos, Nanos)>,
+    /// Where the selected stretch of time starts.
+    floor: Nanos,
+}
 
 impl Windows {
-    pub const NONE: Self = Self(Vec::new());
+    pub const NONE: Self = Self { spans: Vec::new(), floor: Nanos(0) };
 
     fn merge(&mut self) {
-        self.0.sort_unstable();
-        self.0.dedup_by(|next, kept| {
+        self.spans.sort_unstable();
+        self.spans.dedup_by(|next, kept| {
             let overlaps = next.0 < kept.1;
             kept.1 = if overlaps { kept.1.max(next.1) } else { kept.1 };
             overlaps
@@ -37,8 +41,12 @@ impl Windows {
 
     #[inline]
     pub fn holding(&self, moment: Nanos) -> Option<usize> {
-        let index = self.0.partition_point(|window| window.1 <= moment);
-        (self.0.get(index)?.0 <= moment).then_some(index)
+        let index = self.spans.partition_point(|window| window.1 <= moment);
+        (self.spans.get(index)?.0 <= moment).then_some(index)
+    }
+
+    pub fn begin(&self, index: usize) -> Nanos {
+        self.spans[index].0.max(self.floor)
     }
 }
 
@@ -99,8 +107,8 @@ impl Selection {
             self.helpers.extend(helps.then_some(event.thread));
             if wanted {
                 self.is_step |= range.kind == RangeKind::Step;
-                self.windows.0.push((event.begin, event.end));
-                self.by_thread.entry(event.thread).or_default().0.push((event.begin, event.end));
+                self.windows.spans.push((event.begin, event.end));
+                self.by_thread.entry(event.thread).or_default().spans.push((event.begin, event.end));
             }
         };
         let process = trace.replay(|event, process| {
@@ -111,6 +119,7 @@ impl Selection {
         self.by_thread.values_mut().chain([&mut self.windows]).for_each(Windows::merge);
         let after = |ns: u64| Nanos(first.0.saturating_add(ns));
         self.time = self.filter.from_ns.map_or(Nanos(0), after)..self.filter.to_ns.map_or(Nanos(u64::MAX), after);
+        self.windows.floor = self.time.start;
         self.origin = first.min(process.last_seen);
         Ok(())
     }
@@ -170,7 +179,7 @@ impl Selection {
         if process.open_calls.is_empty() {
             process.last_seen = last;
         }
-        if let Some(pattern) = self.filter.range.as_ref().filter(|_| self.windows.0.is_empty()) {
+        if let Some(pattern) = self.filter.range.as_ref().filter(|_| self.windows.spans.is_empty()) {
             process.warnings.push(format!("no range is named {pattern:?}; `*` stands for any text"));
         }
         Ok(process)

@@ -4,8 +4,8 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::is_no_trace;
 use super::sniff::{Content, Format};
+use super::{is_no_trace, is_too_short};
 use crate::format::{RING_EXTENSION, TRACE_EXTENSION, reader};
 
 #[derive(Default)]
@@ -13,6 +13,18 @@ pub struct Found {
     /// By name. Whether a JSON file is a trace shows only when it is read.
     pub files: Vec<PathBuf>,
     pub warnings: Vec<String>,
+    /// How many of those are about a file that could not be read.
+    pub unreadable: usize,
+}
+
+/// Whether a file in a folder that failed in this way was never meant to be a trace.
+pub fn is_bystander(path: &Path, error: &io::Error) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let name = name.strip_suffix(".gz").unwrap_or(&name);
+    let is_trace = name.contains("trace.json")
+        || name.ends_with(".xplane.pb")
+        || Path::new(name).extension().is_some_and(|extension| extension == TRACE_EXTENSION);
+    is_no_trace(error) && !(is_trace || name.ends_with(".json") && is_too_short(error))
 }
 
 /// A folder's gputap traces, or if it has none, its XSpace, or else its JSON: the later tell of the same work again.
@@ -36,8 +48,11 @@ pub fn find(folder: &Path) -> io::Result<Found> {
                     None => found.files.push(path),
                 }
             }
-            Err(error) if is_no_trace(&error) && path.extension().is_none_or(|name| name != TRACE_EXTENSION) => {}
-            Err(error) => found.warnings.push(format!("skipped {}: {error}", path.display())),
+            Err(error) if is_bystander(&path, &error) => {}
+            Err(error) => {
+                found.unreadable += 1;
+                found.warnings.push(format!("skipped {}: {error}", path.display()));
+            }
         }
     }
     if found.files.is_empty() {

@@ -18,7 +18,7 @@ use std::sync::OnceLock;
 
 use self::filter::Selection;
 pub use self::filter::{Filter, Windows};
-pub use self::folder::{Found, find};
+pub use self::folder::{Found, find, is_bystander};
 use self::progress::{Pass, Progress, Watched};
 use self::sniff::{Content, Format};
 use self::spool::Spool;
@@ -180,6 +180,26 @@ fn is_running(path: &Path, content: Content) -> io::Result<bool> {
 /// The file is no trace at all, as opposed to one that cannot be read.
 fn no_trace(seems: impl std::fmt::Display) -> io::Error {
     io::Error::new(io::ErrorKind::Unsupported, format!("it is not a trace that gputap reads: it {seems}"))
+}
+
+/// The file ends before it shows whether it is a trace.
+fn too_short(seems: &str) -> io::Error {
+    io::Error::new(io::ErrorKind::Unsupported, TooShort(no_trace(seems)))
+}
+
+#[derive(Debug)]
+struct TooShort(io::Error);
+
+impl std::fmt::Display for TooShort {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.0.fmt(out)
+    }
+}
+
+impl std::error::Error for TooShort {}
+
+fn is_too_short(error: &io::Error) -> bool {
+    error.get_ref().is_some_and(|inner| inner.is::<TooShort>())
 }
 
 pub fn is_no_trace(error: &io::Error) -> bool {

@@ -4,7 +4,7 @@ use std::io::{self, Cursor, Read};
 
 use flate2::read::MultiGzDecoder;
 
-use super::{no_trace, xspace};
+use super::{no_trace, too_short, xspace};
 use crate::format::reader;
 
 const HEAD_BYTES: u64 = 4096;
@@ -88,7 +88,7 @@ impl Content {
             Some((_, seems)) => seems,
             None if matches!(text.first(), Some(b'{' | b'[')) => return Ok(Format::Json),
             None if text.is_empty() && head.len() as u64 >= HEAD_BYTES - 3 => return Ok(Format::Json),
-            None if text.is_empty() => return Err(self.damage().map_or(no_trace("is empty"), io::Error::other)),
+            None if text.is_empty() => return Err(self.damage().map_or(too_short("is empty"), io::Error::other)),
             None if head.get(257..262) == Some(b"ustar") => "a tar archive; unpack it first",
             None if head.starts_with(b"GPUTAP") => {
                 "a gputap file that is cut off, or was changed by a copy in text mode"

@@ -99,15 +99,15 @@ struct Timing<'a> {
 
 #[derive(Serialize)]
 struct MemcpyBytes {
-    h2d: u64,
-    d2h: u64,
-    d2d: u64,
+    h2d: Option<u64>,
+    d2h: Option<u64>,
+    d2d: Option<u64>,
 }
 
 #[derive(Serialize)]
 struct Memcpys {
     direction: &'static str,
-    bytes: u64,
+    bytes: Option<u64>,
     #[serde(flatten)]
     ran: Ran,
 }
@@ -186,8 +186,11 @@ fn process<'a>(entry: &'a Entry) -> Process<'a> {
         thread: open.thread.0,
         open_ns: process.last_seen.since(open.since),
     };
-    let memcpys =
-        |row: &analysis::CopyRow| Memcpys { direction: direction(row.direction).0, bytes: row.bytes, ran: row.ran };
+    let memcpys = |row: &analysis::CopyRow| Memcpys {
+        direction: direction(row.direction).0,
+        bytes: row.known_bytes(),
+        ran: row.ran,
+    };
     Process {
         pid: Some(identity.pid).filter(|&pid| pid != 0),
         rank: identity.rank,

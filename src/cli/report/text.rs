@@ -251,8 +251,15 @@ fn copy_row(row: &CopyRow) -> ([String; 4], String) {
     if row.pageable_bytes > 0 {
         name += &format!(", {} of the bytes pageable", share(row.pageable_bytes, row.bytes));
     }
-    let speed = row.ran.total_ns.filter(|&ns| ns > 0).map_or(UNKNOWN.into(), |ns| rate(row.timed_bytes, ns));
-    ([time_if_known(row.ran.total_ns), count(row.ran.count), bytes(row.bytes), speed], name)
+    let speed = row
+        .ran
+        .total_ns
+        .filter(|&ns| ns > 0 && row.timed_bytes > 0)
+        .map_or(UNKNOWN.into(), |ns| rate(row.timed_bytes, ns));
+    (
+        [time_if_known(row.ran.total_ns), count(row.ran.count), row.known_bytes().map_or(UNKNOWN.into(), bytes), speed],
+        name,
+    )
 }
 
 fn calls(out: &mut dyn Write, summary: &Summary) -> io::Result<()> {

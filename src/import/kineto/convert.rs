@@ -6,6 +6,7 @@ use std::io;
 use rustc_hash::FxHashMap;
 
 use super::entry::Entry;
+use super::lost::Launches;
 use super::names::{self, Category};
 use crate::event::*;
 use crate::import::json::{self, integer};
@@ -13,6 +14,8 @@ use crate::import::spool::Spool;
 
 /// Added to each time while the earliest is unknown, since a file's times may be zero or negative and ours are not.
 const BIAS_NS: u64 = 1 << 62;
+/// Work that runs from time 0 for longer than this, a day, has an end and no start.
+const LONGEST_WORK_NS: u64 = 86_400_000_000_000;
 /// Linux's thread ids are below this. Those that are no such number are numbered from here.
 const FIRST_MADE_UP_THREAD: u32 = 1 << 22;
 const LAST_THREAD: u32 = (1 << 24) - 1;
@@ -21,6 +24,11 @@ const GPU_TYPES: [u8; 2] = [1, 6];
 
 pub struct Converter {
     pub process: Process,
+    pub launches: Launches,
+    /// The sizes that calls gave, and the copies that lack one, until the two meet.
+    sizes: FxHashMap<Correlation, u64>,
+    sizeless: FxHashMap<Correlation, Event>,
+    unknown_sizes: u64,
     spool: Spool,
     earliest: Nanos,
     /// By their spelling in the file, so that each is checked and unescaped once.
@@ -40,6 +48,10 @@ impl Default for Converter {
     fn default() -> Self {
         Self {
             process: Process::default(),
+            launches: Launches::default(),
+            sizes: FxHashMap::default(),
+            sizeless: FxHashMap::default(),
+            unknown_sizes: 0,
             spool: Spool::in_order_of_ending(),
             earliest: Nanos(u64::MAX),
             names: FxHashMap::default(),
@@ -80,8 +92,40 @@ impl Converter {
         };
         self.knew_any = true;
         let Some(event) = converted else { return self.unusable += 1 };
-        self.earliest = self.earliest.min(event.begin);
+        if event.begin > Nanos(0) {
+            self.earliest = self.earliest.min(event.begin);
+        }
         self.process.last_seen = self.process.last_seen.max(event.end);
+        if entry.captured != b"true" && entry.error.is_empty() {
+            self.launches.add(&event, &self.process.names);
+        }
+        match event.what {
+            What::Device(DeviceWork { correlation, work: Work::Copy(_), .. }) if entry.bytes.is_empty() => {
+                if let Some(bytes) = self.sizes.remove(&correlation) {
+                    self.push_copy(event, Some(bytes));
+                } else if let Some(earlier) = self.sizeless.insert(correlation, event) {
+                    self.push_copy(earlier, None);
+                }
+                return;
+            }
+            What::Call(Call { correlation, op: Op::Copy(_), .. }) if correlation != Correlation::NONE => {
+                if let Some(bytes) = integer(entry.size) {
+                    match self.sizeless.remove(&correlation) {
+                        Some(copy) => self.push_copy(copy, Some(bytes)),
+                        None => drop(self.sizes.insert(correlation, bytes)),
+                    }
+                }
+            }
+            _ => {}
+        }
+        self.spool.push(&event);
+    }
+
+    fn push_copy(&mut self, mut event: Event, bytes: Option<u64>) {
+        if let What::Device(DeviceWork { work: Work::Copy(transfer), .. }) = &mut event.what {
+            transfer.bytes = bytes.unwrap_or(0);
+        }
+        self.unknown_sizes += u64::from(bytes.is_none());
         self.spool.push(&event);
     }
 
@@ -96,6 +140,9 @@ impl Converter {
             let stream =
                 integer(entry.stream).or_else(|| integer(entry.tid.strip_prefix(b"stream").unwrap_or(entry.tid)));
             let what = What::Device(DeviceWork { device, stream: Stream(stream.unwrap_or(0)), correlation, work });
+            // Kineto puts the work that CUPTI failed to time at 0.
+            let untimed = begin == Nanos(BIAS_NS) && !(1..LONGEST_WORK_NS).contains(&end.since(begin));
+            let (begin, end) = if untimed { (Nanos(0), Nanos(0)) } else { (begin, end) };
             Some(Event { thread: Thread(0), begin, end, what })
         };
         let what = match category {
@@ -163,6 +210,7 @@ impl Converter {
     }
 
     pub fn finish(mut self) -> io::Result<(Spool, Process)> {
+        std::mem::take(&mut self.sizeless).into_values().for_each(|copy| self.push_copy(copy, None));
         let mut process = self.process;
         process.identity.pid = self.calling_pids.first().copied().unwrap_or(self.other_pid);
         for (_, thread, name) in self.labels.into_iter().filter(|label| label.0 == process.identity.pid) {
@@ -177,6 +225,7 @@ impl Converter {
         process.identity.wall_offset_ns = process.identity.wall_offset_ns.saturating_sub(added_ns);
 
         let (garbled, unusable, pids) = (self.garbled, self.unusable, self.calling_pids.len());
+        let sizeless = self.unknown_sizes;
         let warnings = [
             (garbled > 0, format!("{garbled} events have invalid UTF-8 or escapes in their names, and were kept")),
             (unusable > 0, format!("{unusable} events were skipped because they have no valid time or device")),
@@ -184,6 +233,7 @@ impl Converter {
                 pids > 1,
                 format!("the file merges {pids} processes, which are read as one; read their own files instead"),
             ),
+            (sizeless > 0, format!("the sizes of {sizeless} copies are unknown, so bytes and rates fall short")),
         ];
         process.warnings.extend(warnings.into_iter().filter_map(|(holds, warning)| holds.then_some(warning)));
         process.dropped = unusable;

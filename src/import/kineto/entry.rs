@@ -18,6 +18,11 @@ pub struct Entry<'a> {
     pub stream: &'a [u8],
     pub correlation: &'a [u8],
     pub bytes: &'a [u8],
+    /// A copy's bytes, which ROCm gives on its call alone.
+    pub size: &'a [u8],
+    /// Our own export gives these for calls that ran nothing.
+    pub captured: &'a [u8],
+    pub error: &'a [u8],
     pub shared_bytes: &'a [u8],
     pub grid: [u32; 3],
     pub block: [u32; 3],
@@ -54,6 +59,9 @@ impl<'a> Entry<'a> {
             b"stream" => &mut self.stream,
             b"correlation" => &mut self.correlation,
             b"bytes" | b"Bytes" => &mut self.bytes,
+            b"size" => &mut self.size,
+            b"captured" => &mut self.captured,
+            b"error" => &mut self.error,
             b"shared memory" => &mut self.shared_bytes,
             b"Device Type" => &mut self.device_type,
             b"Addr" => &mut self.address,

@@ -2,6 +2,7 @@
 
 mod convert;
 mod entry;
+mod lost;
 mod names;
 #[cfg(test)]
 mod tests;
@@ -13,7 +14,7 @@ use self::entry::Entry;
 pub use self::names::operation;
 use super::json::{self, Scanned, Scanner, Stop, Stream};
 use super::spool::Spool;
-use super::{MAX_NAME_BYTES, no_trace};
+use super::{MAX_NAME_BYTES, no_trace, too_short};
 use crate::event::{Device, DeviceInfo, Ending, Process};
 
 /// A mend that fails can read far ahead, so a file that is all damage must not get one for each event.
@@ -25,7 +26,7 @@ pub fn read(source: impl Read) -> io::Result<(Spool, Process)> {
     let whole = match document.stream.scan(false, |scanner| Ok(scanner.take(b'[')? || !scanner.take(b'{')?))? {
         Ok(true) => document.events()?,
         Ok(false) => document.members()?,
-        Err(_) => return Err(no_trace("is empty")),
+        Err(_) => return Err(too_short("is empty")),
     };
     document.finish(whole)
 }
@@ -176,11 +177,11 @@ impl<R: Read> Document<R> {
         if entries == 0 && (!has_event_list || strangers > 0) {
             return Err(no_trace(match (&first_keys[..], strangers) {
                 ([], 0) if whole => "is JSON with nothing in it".into(),
-                ([], 0) if skipped == 0 => "is JSON that is cut off before any event".into(),
+                ([], 0) if skipped == 0 => return Err(too_short("is JSON that is cut off before any event")),
                 (_, 1..) if whole => "seems to be a JSON list of something other than trace events".into(),
                 ([], _) => "seems to be text that is not JSON".into(),
                 (keys, _) if whole => format!("seems to be JSON with the keys {keys:?} and no \"traceEvents\""),
-                _ => "seems to be JSON that is cut off or damaged before any \"traceEvents\"".into(),
+                _ => return Err(too_short("seems to be JSON that is cut off or damaged before any \"traceEvents\"")),
             }));
         }
         if entries > 0 && !self.converter.knew_any() && whole {
@@ -188,6 +189,7 @@ impl<R: Read> Document<R> {
         }
         let end = self.stream.offset();
         let more = whole && self.stream.scan(false, |scanner| scanner.peek())?.is_ok();
+        let lost = self.converter.launches.lost();
         let (spool, mut process) = self.converter.finish()?;
         process.ending = if whole { Ending::Finished } else { Ending::CutOff };
         let warnings = [
@@ -199,9 +201,10 @@ impl<R: Read> Document<R> {
                 skipped > 0,
                 format!("{skipped} pieces of malformed JSON were skipped, the first at byte {first_skipped_at}"),
             ),
+            (lost > 0, format!("{lost} launches have no device record, so the time that they ran counts as idle")),
         ];
         process.warnings.extend(warnings.into_iter().filter_map(|(holds, warning)| holds.then_some(warning)));
-        process.dropped += skipped;
+        process.dropped += skipped.max(lost);
         Ok((spool, process))
     }
 }
