@@ -125,7 +125,7 @@ def test_a_framework_that_may_have_a_gpu_tracer_keeps_cupti_and_the_profile_says
 
 def test_kernels_are_ours_to_report_only_while_the_frameworks_tracer_does_not_run(framework, tmp_path):
     env = framework.preload | {"GPUTAP_DEVICE_TIMING": "events"}
-    (first, traced, third), _, complaints = framework.profile(tmp_path, ["plain", "traced", "plain"], env)
+    (first, traced, third), _, complaints = framework.profile(tmp_path, ["plain", "traced", "after"], env)
     assert complaints == []
     for size, view in ((1, first), (3, third)):
         assert_has_calls(view, size)

@@ -38,8 +38,9 @@ struct Held {
 static HELD: Mutex<Held> = Mutex::new(Held { session: None, mode: None, done: Vec::new(), has_exit_handler: false });
 /// The program has reached for CUPTI itself, so it is not ours any more.
 static YIELDED: AtomicBool = AtomicBool::new(false);
-/// It has done so since somebody last asked.
-static REACHED_FOR: AtomicBool = AtomicBool::new(false);
+/// The program is subscribed to CUPTI now, and it has been at some time since somebody last asked.
+static SUBSCRIBED: AtomicBool = AtomicBool::new(false);
+static WAS_SUBSCRIBED: AtomicBool = AtomicBool::new(false);
 static EXITING: AtomicBool = AtomicBool::new(false);
 /// This process was forked from one that was using CUDA, which does not work in a child.
 static INHERITED: AtomicBool = AtomicBool::new(false);
@@ -274,7 +275,6 @@ extern "C" fn at_exit() {
 
 /// The program is about to use CUPTI. It finds it free, with nothing of ours left in it, and keeps it for good.
 pub fn step_aside() {
-    REACHED_FOR.store(true, SeqCst);
     if YIELDED.load(SeqCst) || INHERITED.load(SeqCst) {
         return;
     }
@@ -291,9 +291,14 @@ pub fn step_aside() {
     hurry();
 }
 
-/// Whether the program has used CUPTI itself since the last time that this was asked.
+pub fn note_subscriber(subscribed: bool) {
+    SUBSCRIBED.store(subscribed, SeqCst);
+    WAS_SUBSCRIBED.fetch_or(subscribed, SeqCst);
+}
+
+/// Whether the program has been subscribed to CUPTI, as XLA's tracer is, at any time since this was last asked.
 pub fn program_used_cupti() -> bool {
-    REACHED_FOR.swap(false, SeqCst)
+    WAS_SUBSCRIBED.swap(SUBSCRIBED.load(SeqCst), SeqCst)
 }
 
 pub fn in_forked_child() {

@@ -1,6 +1,7 @@
 """FRAMEWORK LIBRARY FOLDER KIND...: a profile of each kind in FOLDER/1, FOLDER/2..., the nth with `work(n)` in it.
 
 A profile of the kind "traced" has a stand-in for the framework's GPU tracer running, and one that is "plain" has not.
+One that is "after" follows a use of CUPTI that has ended.
 """
 
 import contextlib
@@ -32,7 +33,8 @@ def tracer(launches):
 
 for size, kind in enumerate(kinds, 1):
     # This is in no profile.
-    cuda.work(9)
+    with tracer(9) if kind == "after" else contextlib.nullcontext():
+        cuda.work(9)
     with profile(f"{folder}/{size}"), tracer(size) if kind == "traced" else contextlib.nullcontext():
         with annotate("their outer"):
             assert core.gputapPushRange(b"our range", 0) == 0

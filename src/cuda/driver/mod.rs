@@ -56,6 +56,11 @@ fn rival() -> impl FnOnce(Status) {
     |_| {}
 }
 
+fn rival_subscribes() -> impl FnOnce(Status) {
+    super::holder::step_aside();
+    on_success(|| super::holder::note_subscriber(true))
+}
+
 /// Reads a field through a pointer from the program. cudarc gives C's enums as Rust's, for which a newer or a wrong
 /// value would be undefined behaviour, and programs leave unused fields unset, so no whole struct is ever read.
 macro_rules! field {

@@ -140,8 +140,9 @@ always {
     10000 cuGraphExecDestroy (exec: Handle) => graphs::destroy(exec);
 
     // Not the driver's, but CUPTI's: whichever of these a profiler calls first, it has to find CUPTI free.
-    0 cuptiSubscribe (_subscriber: Opaque, _callback: Opaque, _data: Opaque) => rival();
-    0 cuptiSubscribe_v2 (_subscriber: Opaque, _callback: Opaque, _data: Opaque, _params: Opaque) => rival();
+    0 cuptiSubscribe (_subscriber: Opaque, _callback: Opaque, _data: Opaque) => rival_subscribes();
+    0 cuptiSubscribe_v2 (_subscriber: Opaque, _callback: Opaque, _data: Opaque, _params: Opaque) => rival_subscribes();
+    0 cuptiUnsubscribe (_subscriber: Opaque) => on_success(|| crate::cuda::holder::note_subscriber(false));
     0 cuptiActivityRegisterCallbacks (_requested: Opaque, _completed: Opaque) => rival();
     0 cuptiActivityRegisterTimestampCallback (_clock: Opaque) => rival();
     0 cuptiActivitySetAttribute (_attribute: u32, _size: Opaque, _value: Opaque) => rival();
