@@ -486,6 +486,14 @@ GputapStatus gputapPushRange(const char *name, GputapRangeKind kind);
 // Closes the range that this thread pushed last.
 GputapStatus gputapPopRange(void);
 
+// Opens a range that need not nest, and gives its id, which is never 0. Work that this thread launches until it ends
+// belongs to it, except in `gputap memory` and pprof. From when a thread begins a step here until it ends it, the
+// steps that it pushes are the user's ranges, so that a loop which is marked twice counts once.
+GputapStatus gputapBeginRange(const char *name, GputapRangeKind kind, uint64_t *id);
+
+// Closes a range from `gputapBeginRange`. Any thread may do so. An id that is not open closes nothing.
+GputapStatus gputapEndRange(uint64_t id);
+
 // Calls every factory, in order, and gives a session of the profilers that they made. `context` may be null.
 //
 // Calls on a session take turns. From inside any callback, one that would have to wait for its turn returns

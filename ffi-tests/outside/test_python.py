@@ -113,3 +113,30 @@ def test_run_changes_nothing_for_a_python_without_torch(tmp_path, own):
     assert traced.stdout == bare.stdout
     assert traced.stderr.splitlines()[:-1] == bare.stderr.splitlines()
     assert "no trace" in traced.stderr
+
+
+def test_interleaved_tasks_each_have_one_range_of_their_own_length(python, tmp_path):
+    python("""
+        import asyncio, time
+
+        @gputap.range("task")
+        async def task():
+            await asyncio.sleep(0)
+
+        async def in_shared(turns, pause, shared=gputap.range("shared")):
+            time.sleep(pause)
+            with shared:
+                for _ in range(turns):
+                    await asyncio.sleep(0)
+            time.sleep(0.1 - pause)
+
+        async def main():
+            await asyncio.gather(*(task() for _ in range(1000)))
+            await asyncio.gather(in_shared(1, 0), in_shared(3, 0.1))
+
+        with gputap.profile(out):
+            asyncio.run(main())
+        assert not gputap._ranges.tasks""")
+    assert {row["name"]: row["count"] for row in tracing.process(tmp_path)["ranges"]} == {"task": 1000, "shared": 2}
+    shared = sorted((event["ts"], event["dur"]) for event in tracing.timeline(tmp_path) if event["name"] == "shared")
+    assert [duration >= 100_000 for _, duration in shared] == [True, True]

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import textwrap
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -123,6 +124,71 @@ def test_totals_equal_the_real_allocators(python, env, site_packages, small_cuda
         assert peak == result["peak"] and peak["allocated"] < peak["reserved"]
         events = [event for event in tracing.timeline(tmp_path) if event["ph"] == "X"]
         assert "aten::copy_" in around("cuMemcpyAsync", events)[0]
+
+
+@pytest.fixture
+def run_code(python, env, site_packages, tmp_path):
+    """Runs code that has `gputap`, `torch`, and `out` for a trace's folder."""
+
+    def run(code):
+        script = f"import gputap.pytorch, os, time, torch\nout = {str(tmp_path / 'trace')!r}\n{textwrap.dedent(code)}"
+        return support.run([python, "-c", script], env | {"PYTHONPATH": site_packages})
+
+    return run
+
+
+def test_ranges_and_steps_break_no_compiled_graph(run_code, tmp_path):
+    run_code("""
+        @gputap.range("decorated")
+        def double(x):
+            return x * 2
+
+        @torch.compile(fullgraph=True, backend="eager")
+        def compiled(x):
+            gputap.step()
+            with gputap.range("inside"):
+                return double(x + 1)
+
+        assert compiled(torch.ones(1)).item() == 4
+        with gputap.profile(out), gputap.range("around"):
+            assert compiled(torch.ones(1)).item() == 4""")
+    names = {row["name"] for row in tracing.process(tmp_path)["ranges"]}
+    assert names & {"around", "inside", "decorated", "step"} == {"around"}
+
+
+def test_steps_that_torchs_profiler_also_marks_count_once(run_code, tmp_path):
+    run_code("""
+        schedule = torch.profiler.schedule(wait=0, warmup=0, active=10)
+        activities = [torch.profiler.ProfilerActivity.CPU]
+        with gputap.profile(out), torch.profiler.profile(activities=activities, schedule=schedule) as profile:
+            for _ in range(4):
+                gputap.step()
+                time.sleep(0.1)
+                profile.step()""")
+    assert [step["duration_ns"] >= 100e6 for step in tracing.process(tmp_path)["steps"]] == [True] * 4
+    for name in "step", "ProfilerStep#1":
+        assert min(event["dur"] for event in ranges(tmp_path) if event["name"] == name) >= 100e3
+
+
+def test_torchs_profiler_keeps_our_range_of_the_same_name_and_does_so_in_a_forked_child(run_code):
+    done = run_code("""
+        def profiled():
+            x = torch.ones(2)
+            with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+                for _ in range(500):
+                    with gputap.range("forward"), torch.profiler.record_function("forward"):
+                        x.neg_()
+            # events() would merge a range with an only child of its name.
+            names = [event.name() for event in profile.profiler.kineto_results.events()]
+            print(names.count("forward"), names.count("aten::neg_"), flush=True)
+
+        gputap.pytorch.attach()
+        if os.fork() == 0:
+            profiled()
+            os._exit(0)
+        os.wait()
+        profiled()""")
+    assert done.stdout.splitlines() == ["1000 500"] * 2
 
 
 def fake_compiler(folder, action):

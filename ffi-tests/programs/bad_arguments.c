@@ -55,6 +55,8 @@ static void null_pointers(void) {
     INVALID(gputapReportDeviceWork(NEW(GputapDeviceWork, .begin_ns = 1, .end_ns = 1)), "kernel_name is null");
     INVALID(gputapReportWaitBegin(NEW(GputapWait), NULL), "correlation_id is null");
     INVALID(gputapPushRange(NULL, GPUTAP_RANGE_USER), "name is null");
+    INVALID(gputapBeginRange(NULL, GPUTAP_RANGE_USER, &out), "name is null");
+    INVALID(gputapBeginRange("range", GPUTAP_RANGE_USER, NULL), "id is null");
     INVALID(gputapTraceEntryPoint(NULL, &traced, &traced), "name is null");
     INVALID(gputapTraceEntryPoint("cuInit", NULL, &traced), "real is null");
     INVALID(gputapTraceEntryPoint("cuInit", &traced, NULL), "traced is null");
@@ -77,6 +79,8 @@ static void nonsense(void) {
     INVALID(gputapReportAllocation(NEW(GputapMemoryRecord, .size = -1)), "size is negative");
     INVALID(gputapReportFree(NEW(GputapMemoryRecord, .kind = 8)), "8 is no GputapMemoryKind");
     INVALID(gputapPushRange("range", 99), "99 is no GputapRangeKind");
+    INVALID(gputapBeginRange("range", 99, &out), "99 is no GputapRangeKind");
+    INVALID(gputapEndRange(0), "id is 0");
 }
 
 static void handles_of_nothing_or_of_something_else(GputapHandle listener) {

@@ -74,7 +74,13 @@ static void blocking_calls_nest_and_complete_on_their_thread(void) {
 static void ranges_balance(void) {
     OK(gputapPushRange("step", GPUTAP_RANGE_STEP));
     OK(gputapPopRange());
+    uint64_t first = 0, second = 0;
+    OK(gputapBeginRange("first", GPUTAP_RANGE_STEP, &first));
+    OK(gputapBeginRange("second", GPUTAP_RANGE_USER, &second));
+    CHECK(first && second && first != second);
     FAILS(INVALID_STATE, gputapPopRange(), "no range is open");
+    OK(gputapEndRange(first));
+    OK(gputapEndRange(second));
 }
 
 static void *forget_to_complete(UNUSED void *nothing) {

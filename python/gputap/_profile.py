@@ -35,7 +35,7 @@ def profile(output: str | os.PathLike[str]) -> Iterator[None]:
         try:
             yield
         finally:
-            _ranges.end(_ranges.step)
+            _ranges.thread.loop.end()
             # A full disk must not end the program, nor hide its own exception.
             if library.gputapStopRecording() not in (0, _core.INVALID_STATE):
                 warnings.warn(f"gputap: {library.gputapLastError().decode(errors='replace')}", stacklevel=3)

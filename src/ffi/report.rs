@@ -323,6 +323,8 @@ thread_local! {
     static RANGE_DEPTH: Cell<u64> = const { Cell::new(0) };
     /// The depth of the outermost operator that is open, or 0.
     static OPERATOR_DEPTH: Cell<u64> = const { Cell::new(0) };
+    /// The step that this thread began by `gputapBeginRange` and has not ended, or 0.
+    static BEGUN_STEP: Cell<u64> = const { Cell::new(0) };
 }
 
 /// Opens a named range on this thread. Work launched until it is popped belongs to it. Names are cut at 4,096 bytes.
@@ -337,6 +339,7 @@ pub unsafe extern "C" fn gputapPushRange(name: *const c_char, kind: GputapRangeK
         if kind == RangeKind::Operator && OPERATOR_DEPTH.get() == 0 {
             OPERATOR_DEPTH.set(RANGE_DEPTH.get());
         }
+        let kind = if kind == RangeKind::Step && BEGUN_STEP.get() != 0 { RangeKind::User } else { kind };
         dispatch::range(Range { edge: Edge::Push, kind, ..Range::default() }, name);
         Ok(())
     })
@@ -353,6 +356,42 @@ pub extern "C" fn gputapPopRange() -> GputapStatus {
             OPERATOR_DEPTH.set(0);
         }
         dispatch::range(Range { edge: Edge::Pop, ..Range::default() }, c"");
+        Ok(())
+    })
+}
+
+/// Opens a range that need not nest, and gives its id, which is never 0. Work that this thread launches until it ends
+/// belongs to it, except in `gputap memory` and pprof. From when a thread begins a step here until it ends it, the
+/// steps that it pushes are the user's ranges, so that a loop which is marked twice counts once.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gputapBeginRange(name: *const c_char, kind: GputapRangeKind, id: *mut u64) -> GputapStatus {
+    boundary!(gputapBeginRange(name, kind, id), {
+        // SAFETY: the caller passes a C string, and a place for the id.
+        let (name, place) = unsafe { (arguments::text(name, "name")?, arguments::optional_out(id, "id")?) };
+        let place = place.ok_or_else(|| invalid("id is null"))?;
+        let kind = coded(kind, RangeKind::from_code, "GputapRangeKind")?;
+        preload::load_plugins();
+        let id = dispatch::new_correlation().0;
+        place.write(id);
+        if kind == RangeKind::Step {
+            BEGUN_STEP.set(id);
+        }
+        dispatch::range(Range { edge: Edge::Start, kind, id, ..Range::default() }, name);
+        Ok(())
+    })
+}
+
+/// Closes a range from `gputapBeginRange`. Any thread may do so. An id that is not open closes nothing.
+#[unsafe(no_mangle)]
+pub extern "C" fn gputapEndRange(id: u64) -> GputapStatus {
+    boundary!(gputapEndRange(id), {
+        if id == 0 {
+            return Err(invalid("id is 0"));
+        }
+        if BEGUN_STEP.get() == id {
+            BEGUN_STEP.set(0);
+        }
+        dispatch::range(Range { edge: Edge::End, id, ..Range::default() }, c"");
         Ok(())
     })
 }

@@ -49,8 +49,10 @@ std::unique_ptr<at::ObserverContext> Begin(const at::RecordFunction &function) {
     if (function.isAsync()) return nullptr;
     auto context = std::make_unique<Context>();
     context->open = top = new Open{top};
-    if (NameWatcher watch = watcher.load(std::memory_order_relaxed)) watch(function.name());
+    const NameWatcher watch = watcher.load(std::memory_order_relaxed);
+    const int64_t before_ns = watch ? NowNs() : 0;
     GPUTAP_FIND(gputapPushRange)(function.name(), KindOf(function));
+    if (watch) watch(function.name(), before_ns);
     return context;
 }
 

@@ -6,6 +6,8 @@
 #include <kineto/output_base.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <unordered_map>
 #include <unordered_set>
 
 #include "adapter.hpp"
@@ -15,20 +17,54 @@ namespace {
 
 using libkineto::ActivityType;
 
-// The names of the ranges that came from PyTorch, which its profiler has already.
+// The ranges that came from PyTorch, which its profiler has already.
 struct Borrowed {
+    // Covers the error of converting between clocks.
+    static constexpr int64_t kSlackNs = 500;
+    struct Window {
+        int64_t from_ns, to_ns;
+    };
+
+    bool Has(std::string_view name, int64_t begin_ns) const {
+        const auto found = begins.find(std::string(name));
+        if (found == begins.end()) return false;
+        const auto &windows = found->second;
+        const auto is_over = [begin_ns](const Window &window) { return window.to_ns + kSlackNs < begin_ns; };
+        const auto next = std::partition_point(windows.begin(), windows.end(), is_over);
+        return next != windows.end() && next->from_ns - kSlackNs <= begin_ns;
+    }
+
     std::mutex mutex;
-    std::unordered_set<std::string> names;
-    // A forked child must not touch the lock, nor the session.
-    std::atomic<bool> forked{false};
-} &borrowed = *new Borrowed;
+    // For each name, when such ranges began by the steady clock. The windows are in order, and apart.
+    std::unordered_map<std::string, std::vector<Window>> begins;
+} *borrowed = new Borrowed;
 
 void (*watch_names)(NameWatcher) = [](NameWatcher) {};
 
-void Borrow(const char *name) {
-    if (borrowed.forked) return;
-    std::lock_guard lock(borrowed.mutex);
-    borrowed.names.insert(name);
+void Borrow(const char *name, int64_t before_ns) {
+    std::lock_guard lock(borrowed->mutex);
+    const int64_t after_ns = NowNs();
+    auto &windows = borrowed->begins[name];
+    for (; !windows.empty() && windows.back().to_ns >= before_ns; windows.pop_back()) {
+        before_ns = std::min(before_ns, windows.back().from_ns);
+    }
+    windows.push_back({before_ns, after_ns});
+}
+
+// The parent's state is abandoned, since one of its threads may have held the lock.
+void InForkedChild() {
+    watch_names(nullptr);
+    borrowed = new Borrowed;
+}
+
+// The wall clock less the steady one: the best of a few tries, since a thread can be preempted between the readings.
+int64_t WallOffsetNs() {
+    int64_t offset = 0, narrowest = INT64_MAX;
+    for (int tries = 0; tries < 8; tries++) {
+        const int64_t before = NowNs(), wall = NowNs<std::chrono::system_clock>(), width = NowNs() - before;
+        if (width < narrowest) narrowest = width, offset = wall - before - width / 2;
+    }
+    return offset;
 }
 
 // The length of the UTF-8 character that `text` starts with, or 0 if it is malformed.
@@ -63,8 +99,8 @@ std::string Plain(std::string_view text) {
 // Turns the events of one session into Kineto's.
 class Converter {
   public:
-    Converter(libkineto::ActivityLogger &logger, bool kineto_has_cuda)
-        : logger_(logger), kineto_has_cuda_(kineto_has_cuda) {}
+    Converter(libkineto::ActivityLogger &logger, bool kineto_has_cuda, int64_t wall_offset_ns)
+        : logger_(logger), kineto_has_cuda_(kineto_has_cuda), wall_offset_ns_(wall_offset_ns) {}
 
     void Add(const xspace::Event &event) {
         if (event.end_ns < event.begin_ns || KinetoHas(event)) return;
@@ -103,7 +139,7 @@ class Converter {
         const auto id = event.stats.find("correlation_id");
         const bool has_id = id != event.stats.end();
         if (!OnHost(event)) return has_id && driver_calls_.count(id->second);
-        if (!has_id && borrowed.names.count(std::string(event.name))) return true;
+        if (!has_id && borrowed->Has(event.name, uint64_t(event.begin_ns) - wall_offset_ns_)) return true;
         if (!kineto_has_cuda_) return false;
         if (!has_id) return event.stats.count("allocator_name");
         if (event.name.substr(0, 2) != "cu") return false;
@@ -122,6 +158,7 @@ class Converter {
 
     libkineto::ActivityLogger &logger_;
     const bool kineto_has_cuda_;
+    const int64_t wall_offset_ns_;
     const int32_t pid_ = getpid();
     std::map<std::string_view, int32_t> planes_;
     std::set<std::pair<int32_t, int32_t>> lines_;
@@ -131,9 +168,13 @@ class Converter {
 class Session final : public libkineto::IActivityProfilerSession {
   public:
     explicit Session(bool kineto_has_cuda) : kineto_has_cuda_(kineto_has_cuda) {}
-    ~Session() override { watch_names(nullptr); }
+    ~Session() override {
+        if (Is(libkineto::TraceStatus::RECORDING)) watch_names(nullptr);
+    }
 
     void start() override {
+        pid_ = getpid();
+        wall_offset_ns_ = WallOffsetNs();
         watch_names(Borrow);
         auto context = gputap::Make<GputapProfilerContext>();
         // CUPTI serves one client, and here that is Kineto.
@@ -144,7 +185,7 @@ class Session final : public libkineto::IActivityProfilerSession {
     }
 
     void stop() override {
-        if (status_ != libkineto::TraceStatus::RECORDING || borrowed.forked) return;
+        if (!Is(libkineto::TraceStatus::RECORDING)) return;
         status_ = libkineto::TraceStatus::PROCESSING;
         // This brings in the device times that a recording is taking, where Kineto takes none.
         if (!kineto_has_cuda_) GPUTAP_CALL(gputapFlush)();
@@ -154,14 +195,14 @@ class Session final : public libkineto::IActivityProfilerSession {
 
     using IActivityProfilerSession::processTrace;
     void processTrace(libkineto::ActivityLogger &logger) override {
-        if (status_ != libkineto::TraceStatus::PROCESSING) return;
+        if (!Is(libkineto::TraceStatus::PROCESSING)) return;
         std::string space;
         Complain(session_.CollectData(GPUTAP_FORMAT_XSPACE, &space));
         session_.Reset();
-        Converter converter(logger, kineto_has_cuda_);
-        std::lock_guard lock(borrowed.mutex);
+        Converter converter(logger, kineto_has_cuda_, wall_offset_ns_);
+        std::lock_guard lock(borrowed->mutex);
         xspace::Read(space, [&](const xspace::Event &event) { converter.Add(event); });
-        borrowed.names.clear();
+        borrowed->begins.clear();
     }
 
     std::vector<std::string> errors() override { return {}; }
@@ -172,12 +213,17 @@ class Session final : public libkineto::IActivityProfilerSession {
     }
 
   private:
+    // A forked child leaves alone a session that its parent started.
+    bool Is(libkineto::TraceStatus status) const { return status_ == status && pid_ == getpid(); }
+
     // Kineto shows no errors of its plugins.
     static void Complain(const gputap::Status &status) {
         if (!status.ok()) std::fprintf(stderr, "gputap: in torch.profiler: %s\n", status.message().c_str());
     }
 
     const bool kineto_has_cuda_;
+    pid_t pid_ = 0;
+    int64_t wall_offset_ns_ = 0;
     gputap::ProfilerSession session_;
 };
 
@@ -189,7 +235,6 @@ class Profiler final : public libkineto::IActivityProfiler {
     const std::string &name() const override { return name_; }
     const Types &availableActivities() const override { return types_; }
     Made configure(const Types &asked, const libkineto::Config &) override {
-        if (borrowed.forked) return nullptr;
         return std::make_unique<Session>(asked.count(ActivityType::CONCURRENT_KERNEL) != 0);
     }
     Made configure(int64_t, int64_t, const Types &asked, const libkineto::Config &config) override {
@@ -208,7 +253,7 @@ class Profiler final : public libkineto::IActivityProfiler {
 GPUTAP_EXPORT const char *gputapTorchJoinProfiler(void (*watch)(NameWatcher)) {
     return SetUp([watch] {
         if (watch) watch_names = watch;
-        pthread_atfork(nullptr, nullptr, [] { borrowed.forked = true; });
+        pthread_atfork(nullptr, nullptr, InForkedChild);
         libkineto::api().registerProfilerFactory([] { return std::make_unique<Profiler>(); });
     });
 }
