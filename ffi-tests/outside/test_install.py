@@ -44,6 +44,7 @@ def from_package(scratch: Path) -> Command:
     with tarfile.open(crate) as archive:
         members = {Path(*Path(member.name).parts[1:]): archive.extractfile(member) for member in archive}
         mirror({name: file.read() for name, file in members.items() if file}, WORK / "package")
+    assert "[profile.library]" in (WORK / "package/Cargo.toml").read_text(), "an optimized build needs it"
     return ["--path", WORK / "package"]
 
 
@@ -77,7 +78,8 @@ def installed(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathF
         fcntl.flock(lock, fcntl.LOCK_EX)
         source = request.param(root / "scratch")
         command: Command = ["cargo", "install", "--locked", "--root", root, "--target-dir", WORK / "target", *source]
-        support.run(command, timeout=BUILD_SECONDS)
+        # What is packaged does not depend on the profile, and two more optimized builds would take ten minutes.
+        support.run([*command, "--debug"], timeout=BUILD_SECONDS)
     return root / "bin/gputap"
 
 
