@@ -86,18 +86,9 @@ mod carried {
         fs::copy(built, out.join("libgputap.so")).expect("the nested build leaves libgputap.so");
     }
 
-    /// Compiles a crate that has no dependencies, unless its output is newer than all of its sources.
+    /// Compiles a crate that has no dependencies, unless the same command has done so since its sources changed.
     fn cdylib(root: &Path, name: &str, output: &Path, link_args: &[&str], flags: &[&str]) {
         let dep_info = output.with_extension("d");
-        let modified = |path: &str| fs::metadata(path).and_then(|file| file.modified()).ok();
-        let built = modified(&output.to_string_lossy());
-        let fresh = fs::read_to_string(&dep_info).is_ok_and(|rules| {
-            let sources = rules.lines().filter_map(|line| line.strip_suffix(':'));
-            sources.chain(["build.rs"]).all(|source| modified(source).is_some_and(|time| Some(time) < built))
-        });
-        if fresh {
-            return;
-        }
         let soname = output.file_name().expect("the output is a file").to_string_lossy();
         let mut rustc = Command::new(var("RUSTC"));
         rustc.args(["--edition=2024", "--crate-type=cdylib", "-O", "-Cstrip=debuginfo", "--crate-name", name]);
@@ -107,7 +98,19 @@ mod carried {
         rustc.arg(format!("-Clink-arg=-Wl,-soname,{soname},-z,nodelete"));
         rustc.args(link_args.iter().map(|arg| format!("-Clink-arg={arg}")));
         rustc.args(env::var("RUSTC_LINKER").map(|linker| format!("-Clinker={linker}")));
+
+        let modified = |path: &str| fs::metadata(path).and_then(|file| file.modified()).ok();
+        let built = modified(&output.to_string_lossy());
+        let fresh = fs::read_to_string(&dep_info).is_ok_and(|rules| {
+            let sources = rules.lines().filter_map(|line| line.strip_suffix(':'));
+            sources.chain(["build.rs"]).all(|source| modified(source).is_some_and(|time| Some(time) < built))
+        });
+        let (command, record) = (format!("{rustc:?}"), output.with_extension("command"));
+        if fresh && fs::read_to_string(&record).is_ok_and(|last| last == command) {
+            return;
+        }
         run(&mut rustc);
+        fs::write(record, command).expect("OUT_DIR is writable");
     }
 
     /// Copies the libraries to `target/<profile>`, by renaming, since a running program may have the old ones mapped.

@@ -1,6 +1,7 @@
 """Fixtures for the outside checks."""
 
 import functools
+import signal
 from collections.abc import Callable
 from pathlib import Path
 
@@ -8,6 +9,11 @@ import pytest
 import support
 
 pytest.register_assert_rewrite("tracing")
+
+# Under nohup or in the background these are ignored, and the programs under test would inherit that.
+for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture(scope="session")

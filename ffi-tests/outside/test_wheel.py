@@ -68,7 +68,9 @@ def test_a_release_links_and_traces_on_glibc_2_28(wheel, tmp_path):
 
 
 def test_installing_and_importing_start_no_thread_and_write_no_file(wheel, prefix, tmp_path):
-    assert not [name for name in zipfile.ZipFile(wheel).namelist() if name.endswith((".pth", "customize.py"))]
+    # All that runs in every interpreter is the watch for TensorFlow's import, and the rest shows that it is harmless.
+    at_start_up = [name for name in zipfile.ZipFile(wheel).namelist() if name.endswith((".pth", "customize.py"))]
+    assert at_start_up == ["gputap.pth"]
     env = dict.fromkeys(["HOME", "TMPDIR", "XDG_CACHE_HOME", "GPUTAP_RING_DIR"], tmp_path)
 
     def observe(python, code):
