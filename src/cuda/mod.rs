@@ -11,11 +11,9 @@ mod timing;
 
 pub use attach::{Attachment, Choice, Options, Sources, attach, choice, configure, is_hooked, note_hooks};
 pub use cupti::library::is_cupti;
-pub use holder::{collect_device_times, in_forked_child, program_used_cupti};
+pub use holder::{collect_device_times, collect_last_device_times, in_forked_child, program_used_cupti};
 pub use nvtx::attach as attach_nvtx;
 pub use timing::{lost as lost_device_times, why_off as why_no_device_times};
-
-pub use self::holder::collect_last_device_times;
 
 use crate::os::fork::HeldAcrossFork;
 

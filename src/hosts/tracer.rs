@@ -166,7 +166,7 @@ impl Kept {
             identity: Identity { wall_offset_ns, ..Identity::default() },
             names,
             graphs,
-            simulated: driver::api::export(c"gputapSimulated").is_some(),
+            simulated: driver::api::is_simulated(),
             dropped: self.dropped,
             warnings: self.warnings,
             last_seen: stopped,
