@@ -117,7 +117,7 @@ impl Tally {
             Op::Wait(_) => (Some(&mut calls.wait), None),
             Op::Alloc { .. } => (Some(&mut calls.alloc), None),
             Op::Free { .. } => (Some(&mut calls.free), None),
-            Op::Other => (None, None),
+            Op::Collective(_) | Op::Other => (None, None),
         };
         if !call.continues {
             if let Some(class) = class {

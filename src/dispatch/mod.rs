@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use crate::demand::{self, Sink};
 use crate::event::*;
 use crate::format::record::{Record, Subject};
+use crate::format::ring::Slot;
 use crate::listener::{self, Audience, Details, Phase};
 use crate::os::{self, clock};
 use crate::recorder;
@@ -50,7 +51,7 @@ impl Span {
             (span.audience, span.begin_ns) = tell_begin(call, *details);
         }
         if demand.of(Sink::Recorder) {
-            span.begin = Some(recorder::open_call(&event(Ticks(0), Ticks(0), What::Call(call))));
+            span.begin = Some(recorder::open_call(Slot::Call, &event(Ticks(0), Ticks(0), What::Call(call))));
         }
         span
     }
@@ -61,7 +62,7 @@ impl Span {
         let mut finished = Finished { span: Self { call, ..self }, end: Ticks(0), end_ns: Nanos(0) };
         if self.begin.is_some() {
             finished.end = clock::ticks();
-            recorder::close_call();
+            recorder::close_call(Slot::Call);
         }
         if !self.audience.is_empty() {
             finished.end_ns = clock::now();

@@ -2,12 +2,14 @@
 
 #![forbid(unsafe_code)]
 
+mod collective;
 mod demangle;
 mod names;
 mod process;
 mod ranges;
 mod units;
 
+pub use collective::*;
 pub use demangle::demangle;
 pub use names::Names;
 pub use process::*;
@@ -77,6 +79,8 @@ pub enum Op {
     Free {
         kind: MemoryKind,
     },
+    /// The kernel that runs it is a launch of its own, inside this call or inside the end of its group.
+    Collective(Collective),
     /// A call of no class above.
     Other,
 }
@@ -119,6 +123,7 @@ macro_rules! coded {
         }
     };
 }
+use coded;
 
 coded! {
     Direction {

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::{Call, Device, GraphId, NameId, Names, Nanos, StackId, Stream, Thread, Transfer};
+use super::{
+    Call, Communicator, CommunicatorId, Device, GraphId, NameId, Names, Nanos, StackId, Stream, Thread, Transfer,
+};
 
 /// It fills in as a trace is read. Whatever an event refers to is there before the event is.
 #[derive(Clone, Debug, Default)]
@@ -14,6 +16,7 @@ pub struct Process {
     pub stacks: HashMap<StackId, Vec<Frame>>,
     pub binaries: HashMap<u32, Binary>,
     pub devices: BTreeMap<Device, DeviceInfo>,
+    pub communicators: BTreeMap<CommunicatorId, Communicator>,
     pub thread_names: BTreeMap<Thread, String>,
     pub stream_names: BTreeMap<Stream, String>,
     /// As `cuDriverGetVersion` gives it, such as 13020.
@@ -59,6 +62,15 @@ pub struct Identity {
     /// Add it to a [`Nanos`] to get nanoseconds since 1970.
     #[prost(sint64, tag = "10")]
     pub wall_offset_ns: i64,
+    /// How many ranks the launcher says that the job has.
+    #[prost(uint32, optional, tag = "11")]
+    pub world_size: Option<u32>,
+    /// The launcher's name for this attempt at the job, which is the same on every host. Empty if it has none.
+    #[prost(string, tag = "12")]
+    pub job: String,
+    /// When the recording began.
+    #[prost(uint64, tag = "13")]
+    pub recording_since: u64,
 }
 
 /// A place in the program's code.

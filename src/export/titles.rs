@@ -40,7 +40,7 @@ pub fn work_of(op: Op) -> Option<Work> {
         Op::GraphLaunch(graph) => Some(Work::Graph(graph)),
         Op::Copy(transfer) => Some(Work::Copy(transfer)),
         Op::Fill { bytes } => Some(Work::Fill { bytes }),
-        Op::Wait(_) | Op::Alloc { .. } | Op::Free { .. } | Op::Other => None,
+        Op::Wait(_) | Op::Alloc { .. } | Op::Free { .. } | Op::Collective(_) | Op::Other => None,
     }
 }
 

@@ -185,7 +185,7 @@ impl Foreign {
                     wait,
                 );
             }
-            Op::Launch(_) | Op::Alloc { .. } | Op::Free { .. } | Op::Other => {}
+            Op::Launch(_) | Op::Alloc { .. } | Op::Free { .. } | Op::Collective(_) | Op::Other => {}
         }
     }
 }

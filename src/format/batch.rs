@@ -12,12 +12,13 @@
 //! so that recovery adds each record once. Each block stands alone.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
 use prost::encoding::encode_varint;
 
 use super::calibration::Calibration;
 use super::record::{self, IN_NANOS, KINDS};
+use super::ring::{CHUNK_WORDS, Stretch};
 
 /// The words that are coded as differences.
 const DIFFERENCED: usize = 15;
@@ -42,40 +43,46 @@ impl Default for Batch {
 }
 
 impl Batch {
-    /// Adds the records in `words`, which take `lane` up to `position`.
-    pub fn add(&mut self, lane: usize, position: u64, mut words: &[AtomicU64], calibration: &mut Calibration) {
-        self.positions.insert(lane, position);
-        while let Some(head) = words.first().map(|head| head.load(Relaxed)) {
-            let length = record::length(head);
-            let Some((record, rest)) = words.split_at_checked(length).filter(|_| length >= 3) else { break };
-            words = rest;
-            let (mut begin, mut end) = (record[1].load(Relaxed), record[2].load(Relaxed));
-            if head & IN_NANOS == 0 {
-                (begin, end) = (calibration.nanos(begin), calibration.nanos(end));
-                end = end.max(begin);
+    /// Adds the records of a stretch of the ring, and shows each to `see` with its times in nanoseconds.
+    pub fn add(&mut self, stretch: &Stretch, calibration: &mut Calibration, mut see: impl FnMut(&[u64])) {
+        self.positions.insert(stretch.lane, stretch.end);
+        let mut copy = [0; CHUNK_WORDS];
+        copy.iter_mut().zip(stretch.words).for_each(|(copy, word)| *copy = word.load(Relaxed));
+        let mut words = &mut copy[..stretch.words.len()];
+        while let Some(length @ 3..) = words.first().copied().map(record::length)
+            && let Some(record) = words.split_off_mut(..length)
+        {
+            if record[0] & IN_NANOS == 0 {
+                let begin = calibration.nanos(record[1]);
+                (record[0], record[1], record[2]) =
+                    (record[0] | IN_NANOS, begin, calibration.nanos(record[2]).max(begin));
             }
-            put(&mut self.times, zigzag(begin.wrapping_sub(self.last_end)));
-            put(&mut self.times, zigzag(end.wrapping_sub(begin)));
-            self.last_end = end;
-            self.add_fields(head | IN_NANOS, record);
-            self.records += 1;
+            self.push(record);
+            see(record);
         }
     }
 
-    fn add_fields(&mut self, head: u64, record: &[AtomicU64]) {
+    /// Adds a record whose times are nanoseconds.
+    #[inline]
+    pub fn push(&mut self, record: &[u64]) {
+        let (head, begin, end) = (record[0], record[1], record[2]);
+        put(&mut self.times, zigzag(begin.wrapping_sub(self.last_end)));
+        put(&mut self.times, zigzag(end.wrapping_sub(begin)));
+        self.last_end = end;
+        self.records += 1;
+
         let previous = &mut self.previous[record::kind(head)];
         let mut differences = [0; DIFFERENCED];
         differences[0] = head.wrapping_sub(std::mem::replace(&mut previous[0], head));
         let mut mask = u64::from(differences[0] != 0);
         for index in 3..record.len().min(DIFFERENCED) {
-            let word = record[index].load(Relaxed);
-            differences[index] = word.wrapping_sub(std::mem::replace(&mut previous[index], word));
+            differences[index] = record[index].wrapping_sub(std::mem::replace(&mut previous[index], record[index]));
             mask |= u64::from(differences[index] != 0) << (index - 2);
         }
         self.fields.push(record::kind(head) as u8);
         put(&mut self.fields, mask);
         changed_words(mask).for_each(|index| put(&mut self.fields, zigzag(differences[index])));
-        record.iter().skip(DIFFERENCED).for_each(|word| self.fields.extend(word.load(Relaxed).to_le_bytes()));
+        record.iter().skip(DIFFERENCED).for_each(|word| self.fields.extend(word.to_le_bytes()));
     }
 
     pub fn records(&self) -> u64 {

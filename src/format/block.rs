@@ -25,7 +25,7 @@ pub const START: u32 = 1;
 pub const DEFINITIONS: u32 = 2;
 /// The payload is a [`batch`](super::batch).
 pub const EVENTS: u32 = 3;
-/// The payload is a [`meta::Status`](super::meta::Status).
+/// The payload is a [`Status`](super::status::Status).
 pub const STATUS: u32 = 4;
 
 pub fn file_header() -> Vec<u8> {

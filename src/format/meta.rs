@@ -1,8 +1,8 @@
-//! The blocks that hold no events, as protocol buffers. The tags are part of the format.
+//! The first block and the definitions, as protocol buffers. The tags are part of the format.
 
 use prost::{Message, Oneof};
 
-use crate::event::{Binary, Identity};
+use crate::event::{Binary, Communicator, Identity};
 
 /// The first block.
 #[derive(Clone, PartialEq, Message)]
@@ -37,7 +37,7 @@ impl Definitions {
 /// Something that events refer to. It is written before them, and is never dropped.
 #[derive(Clone, PartialEq, Message)]
 pub struct Definition {
-    #[prost(oneof = "Defined", tags = "1, 2, 3, 4, 5, 6, 7, 8")]
+    #[prost(oneof = "Defined", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9")]
     pub defined: Option<Defined>,
 }
 
@@ -60,6 +60,9 @@ pub enum Defined {
     Stack(Stack),
     #[prost(message, tag = "8")]
     Binary(NumberedBinary),
+    /// A later one with the same id says more, and takes its place.
+    #[prost(message, tag = "9")]
+    Communicator(Communicator),
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -130,32 +133,4 @@ pub struct Timing {
     pub mode: u32,
     #[prost(string, tag = "3")]
     pub reason: String,
-}
-
-/// The heartbeat: a copy of the ring's status block. The latest one counts.
-#[derive(Clone, PartialEq, Message)]
-pub struct Status {
-    #[prost(uint64, tag = "1")]
-    pub at: u64,
-    /// The records that found the ring full.
-    #[prost(uint64, tag = "2")]
-    pub dropped: u64,
-    /// The record of each call that has not returned, with its begin in nanoseconds.
-    #[prost(message, repeated, tag = "3")]
-    pub open_calls: Vec<Words>,
-    /// [`RUNNING`], [`FINISHED`] or [`RECOVERED`].
-    #[prost(uint32, tag = "4")]
-    pub state: u32,
-}
-
-pub const RUNNING: u32 = 0;
-/// The process wrote everything itself.
-pub const FINISHED: u32 = 1;
-/// The blocks since the process's own last one came from its ring, after its death.
-pub const RECOVERED: u32 = 2;
-
-#[derive(Clone, PartialEq, Message)]
-pub struct Words {
-    #[prost(uint64, repeated, tag = "1")]
-    pub words: Vec<u64>,
 }

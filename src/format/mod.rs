@@ -19,6 +19,8 @@ pub mod record;
 #[cfg(feature = "cli")]
 pub mod recover;
 pub mod ring;
+pub mod status;
+pub mod totals;
 
 pub const TRACE_EXTENSION: &str = "gputap";
 pub const RING_EXTENSION: &str = "ring";

@@ -32,6 +32,7 @@ const WAIT: u64 = 5;
 const ALLOC: u64 = 6;
 const FREE: u64 = 7;
 const OTHER_CALL: u64 = 8;
+const COLLECTIVE: u64 = 9;
 const DEVICE_KERNEL: u64 = 16;
 const DEVICE_COPY: u64 = 17;
 const DEVICE_FILL: u64 = 18;
@@ -114,6 +115,7 @@ impl<'a> Record<'a> {
                     Op::Wait(target) => start(WAIT).and([target as u64]),
                     Op::Alloc { kind, bytes } => start(ALLOC).and([kind as u64, bytes]),
                     Op::Free { kind } => start(FREE).and([kind as u64]),
+                    Op::Collective(collective) => start(COLLECTIVE).and(collective_words(collective)),
                     Op::Other => start(OTHER_CALL),
                 };
                 record.fields[0] |= (u64::from(call.captured) * CAPTURED) | (u64::from(call.continues) * CONTINUES);
@@ -173,6 +175,12 @@ impl<'a> Record<'a> {
         self.count + self.text.len().div_ceil(8)
     }
 
+    pub fn to_words(self) -> Vec<u64> {
+        let mut words = vec![0; self.words()];
+        self.write(|index, word| words[index] = word);
+        words
+    }
+
     /// Gives `store` each word with its index.
     #[inline(always)]
     pub fn write(&self, mut store: impl FnMut(usize, u64)) {
@@ -194,6 +202,18 @@ fn pair(low: u32, high: u32) -> u64 {
 #[inline(always)]
 fn kernel_words(Kernel { name, grid, block, shared_bytes }: Kernel) -> [u64; 4] {
     [pair(name.0, shared_bytes), pair(grid[0], grid[1]), pair(grid[2], block[0]), pair(block[1], block[2])]
+}
+
+fn collective_words(call: Collective) -> [u64; 4] {
+    let codes = u32::from_le_bytes([call.kind as u8, call.data_type, call.reduction, call.grouped.into()]);
+    [pair(call.communicator.0, codes), call.sequence, call.count, u64::from(call.peer as u32)]
+}
+
+fn collective_from([first, sequence, count, peer]: [u64; 4]) -> Collective {
+    let [kind, data_type, reduction, flags] = ((first >> 32) as u32).to_le_bytes();
+    let (communicator, kind) =
+        (CommunicatorId(first as u32), CollectiveKind::from_code(kind.into()).unwrap_or_default());
+    Collective { communicator, kind, sequence, count, data_type, reduction, peer: peer as i32, grouped: flags & 1 != 0 }
 }
 
 #[inline(always)]
@@ -221,6 +241,20 @@ pub trait Naming {
     fn of_text(&mut self, text: &str) -> NameId;
 }
 
+/// For those who work in the process's own ids, and have no use for a name that travels as text.
+pub struct OwnIds;
+
+impl Naming for OwnIds {
+    #[inline(always)]
+    fn of_id(&mut self, id: u32) -> NameId {
+        NameId(id)
+    }
+
+    fn of_text(&mut self, _: &str) -> NameId {
+        NameId::NONE
+    }
+}
+
 /// Reads a record whose times are nanoseconds.
 #[inline(always)]
 pub fn decode(words: &[u64], names: &mut impl Naming) -> Decoded {
@@ -240,7 +274,7 @@ pub fn decode(words: &[u64], names: &mut impl Naming) -> Decoded {
     let done = |work| What::Device(DeviceWork { device: device.unwrap_or_default(), stream, correlation, work });
 
     let what = match kind(head) as u64 {
-        kind @ LAUNCH..=OTHER_CALL => What::Call(Call {
+        kind @ LAUNCH..=COLLECTIVE => What::Call(Call {
             api: names.of_id(low(3)),
             device,
             stream,
@@ -256,6 +290,7 @@ pub fn decode(words: &[u64], names: &mut impl Naming) -> Decoded {
                 WAIT => Op::Wait(WaitFor::from_code(word(6)).unwrap_or_default()),
                 ALLOC => Op::Alloc { kind: memory_kind(6), bytes: word(7) },
                 FREE => Op::Free { kind: memory_kind(6) },
+                COLLECTIVE => Op::Collective(collective_from([6, 7, 8, 9].map(word))),
                 _ => Op::Other,
             },
         }),
@@ -292,7 +327,12 @@ pub fn decode(words: &[u64], names: &mut impl Naming) -> Decoded {
 }
 
 fn with_text<T>(words: &[u64], read: impl FnOnce(&str) -> T) -> T {
-    let mut bytes: Vec<u8> = words.iter().skip(TEXT_AT).flat_map(|word| word.to_le_bytes()).collect();
-    bytes.truncate(words.get(3).map_or(0, |word| word >> 32) as usize);
-    read(&String::from_utf8_lossy(&bytes))
+    let (text, mut short, mut long) = (words.get(TEXT_AT..).unwrap_or_default(), [[0; 8]; 16], Vec::new());
+    let room = short.get_mut(..text.len()).unwrap_or_else(|| {
+        long.resize(text.len(), [0; 8]);
+        &mut long
+    });
+    room.iter_mut().zip(text).for_each(|(bytes, word)| *bytes = word.to_le_bytes());
+    let (bytes, length) = (room.as_flattened(), words.get(3).map_or(0, |word| word >> 32) as usize);
+    read(&String::from_utf8_lossy(&bytes[..length.min(bytes.len())]))
 }

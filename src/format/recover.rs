@@ -13,8 +13,9 @@ use prost::Message;
 
 use super::batch::{Batch, Packed};
 use super::block::{self, Block, Place};
-use super::meta::{self, Definitions, Start};
+use super::meta::{Definitions, Start};
 use super::ring::Ring;
+use super::status;
 use crate::os;
 
 /// No ring that we make is larger.
@@ -101,12 +102,12 @@ impl RingCopy {
         let pending = ring.pending(|lane| progress.positions.get(&(lane as u64)).copied().unwrap_or(0));
         for stretches in pending.chunks(STRETCHES_PER_BLOCK) {
             let mut batch = Batch::default();
-            stretches.iter().for_each(|stretch| batch.add(stretch.lane, stretch.end, stretch.words, &mut calibration));
+            stretches.iter().for_each(|stretch| batch.add(stretch, &mut calibration, |_| {}));
             place.append(&mut out, block::EVENTS, batch.records(), &batch.finish());
         }
         let (at, state) = match self.alive {
-            true => (os::clock::now().0, meta::RUNNING),
-            false => (calibration.ends()[1].nanos, meta::RECOVERED),
+            true => (os::clock::now().0, status::RUNNING),
+            false => (calibration.ends()[1].nanos, status::RECOVERED),
         };
         place.append(&mut out, block::STATUS, 0, &ring.status(at, state, &mut calibration).encode_to_vec());
         out

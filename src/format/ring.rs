@@ -15,15 +15,15 @@
 //! the file and the ring together hold every committed record. When no chunk is free, a record is dropped and counted.
 //! There are at most half as many lanes as chunks, so idle threads cannot starve busy ones.
 //!
-//! A lane also holds its thread's open call and drop count. Those are the *status block*, which stays true when records
+//! A lane also holds its thread's open calls and drop count, which go into the status block and stay true when records
 //! are dropped. *Definitions* is a circular copy of the part of the definitions log that the file does not have yet.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, fence};
 
 use super::calibration::{Calibration, Knot};
-use super::meta::{Status, Words};
 use super::record::{self, IN_NANOS, MAX_FIELDS, Record};
+use super::status::{Status, Words};
 
 pub const CHUNK_WORDS: usize = 1024;
 pub const MAX_LANES: usize = 1024;
@@ -51,11 +51,16 @@ mod header {
 mod lane {
     pub const POSITION: usize = 0;
     pub const DROPPED: usize = 1;
-    /// The open call's begin in ticks, or 0.
-    pub const OPEN_SINCE: usize = 2;
-    pub const OPEN_CALL: usize = 3;
-    pub const DRAINED: usize = 16;
-    pub const WORDS: usize = 24;
+    pub const DRAINED: usize = 24;
+    pub const WORDS: usize = 32;
+}
+
+/// Where a lane shows an open call: its begin in ticks or 0, and then its record.
+#[derive(Clone, Copy)]
+pub enum Slot {
+    Call = 2,
+    /// For a call that makes traced calls of its own, as NCCL's do.
+    Enclosing = 3 + MAX_FIELDS as isize,
 }
 
 const MAGIC: u64 = u64::from_le_bytes(*b"GTRING\0\x01");
@@ -170,18 +175,19 @@ impl<'a> Ring<'a> {
     }
 
     pub fn status(&self, at: u64, state: u32, calibration: &mut Calibration) -> Status {
-        let open_call = |lane: &[AtomicU64; lane::WORDS]| {
-            let since = Some(lane[lane::OPEN_SINCE].load(Acquire)).filter(|&since| since != 0)?;
-            let mut words: Vec<_> =
-                lane[lane::OPEN_CALL..][..MAX_FIELDS].iter().map(|word| word.load(Relaxed)).collect();
+        let open_call = |slot: &[AtomicU64]| {
+            let since = Some(slot[0].load(Acquire)).filter(|&since| since != 0)?;
+            let mut words: Vec<_> = slot[1..][..MAX_FIELDS].iter().map(|word| word.load(Relaxed)).collect();
             fence(Acquire);
             let begin = calibration.nanos(since);
             (words[0], words[1], words[2]) = (words[0] | IN_NANOS, begin, begin);
             words.truncate(record::length(words[0]));
             // If the call ended while we read, the words may be torn, and it is no longer open.
-            (lane[lane::OPEN_SINCE].load(Relaxed) == since).then_some(Words { words })
+            (slot[0].load(Relaxed) == since).then_some(Words { words })
         };
-        Status { at, state, dropped: self.dropped(), open_calls: self.lanes.iter().filter_map(open_call).collect() }
+        let slots = self.lanes.iter().flat_map(|lane| [Slot::Enclosing, Slot::Call].map(|slot| &lane[slot as usize..]));
+        let open_calls = slots.filter_map(open_call).collect();
+        Status { at, state, dropped: self.dropped(), open_calls, ..Status::default() }
     }
 
     pub fn set_calibration(&self, calibration: &Calibration) {
@@ -285,14 +291,14 @@ impl<'a> Cursor<'a> {
 
     /// Shows a call as begun. Its record has no text.
     #[inline(always)]
-    pub fn open_call(&self, since: u64, record: &Record) {
+    pub fn open_call(&self, slot: Slot, since: u64, record: &Record) {
         fence(Release);
-        record.write(|index, word| self.lane[lane::OPEN_CALL + index].store(word, Relaxed));
-        self.lane[lane::OPEN_SINCE].store(since, Release);
+        record.write(|index, word| self.lane[slot as usize + 1 + index].store(word, Relaxed));
+        self.lane[slot as usize].store(since, Release);
     }
 
     #[inline(always)]
-    pub fn close_call(&self) {
-        self.lane[lane::OPEN_SINCE].store(0, Relaxed);
+    pub fn close_call(&self, slot: Slot) {
+        self.lane[slot as usize].store(0, Relaxed);
     }
 }

@@ -4,6 +4,7 @@ pub mod arch;
 pub mod clock;
 pub mod file;
 pub mod fork;
+pub mod job;
 pub mod loader;
 pub mod mapping;
 pub mod process;

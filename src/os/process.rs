@@ -1,9 +1,10 @@
 //! This process: who it is, and what happens when it exits.
 
+use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::Ordering;
-use std::{env, fs};
 
+use super::job::Job;
 use super::thread::{self, ExitHook};
 use crate::event::Identity;
 
@@ -13,17 +14,8 @@ const MAX_COMMAND_BYTES: usize = 4096;
 const THREAD_COUNT: usize = 17;
 const START_TIME: usize = 19;
 
-/// Where launchers put the rank: torchrun, Open MPI, MPICH, PMIx and Slurm.
-const RANK_VARIABLES: [&str; 5] = ["RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "SLURM_PROCID"];
-
-/// What the environment says of this process. Reading it races with `setenv`, so it is not for our own threads.
-pub fn rank_and_run() -> (Option<u32>, String) {
-    let rank = RANK_VARIABLES.iter().find_map(|name| env::var(name).ok()?.trim().parse().ok());
-    (rank, env::var("GPUTAP_RUN_ID").unwrap_or_default())
-}
-
-/// Everything that the kernel says of this process.
-pub fn identity() -> Identity {
+/// Everything that the kernel says of this process, with its place in a job.
+pub fn identity(job: &Job) -> Identity {
     let text = |path| fs::read(path).map(|bytes| String::from_utf8_lossy(&bytes).trim().to_owned()).unwrap_or_default();
     let mut command = fs::read("/proc/self/cmdline").unwrap_or_default();
     command.truncate(MAX_COMMAND_BYTES);
@@ -36,6 +28,10 @@ pub fn identity() -> Identity {
         start_time: status_field(START_TIME).unwrap_or(0),
         command: String::from_utf8_lossy(&command).split_terminator('\0').map(str::to_owned).collect(),
         wall_offset_ns: super::clock::wall_offset_ns(),
+        rank: job.rank,
+        world_size: job.world_size,
+        job: job.name.clone(),
+        run_id: job.run_id.clone(),
         ..Identity::default()
     }
 }

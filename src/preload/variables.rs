@@ -5,8 +5,9 @@ use std::path::{self, Path, PathBuf};
 
 use once_cell::race::OnceBox;
 
+use crate::cuda;
+use crate::os::job::Job;
 use crate::recorder::Settings;
-use crate::{cuda, os};
 
 pub struct Variables {
     pub output: Option<PathBuf>,
@@ -15,8 +16,7 @@ pub struct Variables {
     pub stack_depth: Option<usize>,
     pub preload: String,
     ring_folder: PathBuf,
-    rank: Option<u32>,
-    run_id: String,
+    job: Job,
 }
 
 pub fn get() -> &'static Variables {
@@ -27,7 +27,6 @@ pub fn get() -> &'static Variables {
         let fixed = |path: PathBuf| path::absolute(&path).unwrap_or(path);
         let plugin = |path: PathBuf| if path.components().count() > 1 || path.exists() { fixed(path) } else { path };
         let plugins = var("GPUTAP_PLUGINS").unwrap_or_default();
-        let (rank, run_id) = os::process::rank_and_run();
         Box::new(Variables {
             output: var("GPUTAP_OUTPUT").map(|folder| fixed(folder.into())),
             plugins: env::split_paths(&plugins).filter(|path| !path.as_os_str().is_empty()).map(plugin).collect(),
@@ -38,8 +37,7 @@ pub fn get() -> &'static Variables {
             stack_depth: var("GPUTAP_STACK_DEPTH").and_then(|depth| depth.to_str()?.parse().ok()),
             preload: var("LD_PRELOAD").unwrap_or_default().to_string_lossy().into(),
             ring_folder: fixed(var("GPUTAP_RING_DIR").map_or("/dev/shm".into(), Into::into)),
-            rank,
-            run_id,
+            job: Job::from_environment(),
         })
     })
 }
@@ -49,5 +47,5 @@ pub fn settings(folder: &Path, ring_folder: Option<&Path>) -> Result<Settings, S
     let variables = get();
     let fixed = |path: &Path| path::absolute(path).map_err(|error| format!("cannot use the folder {path:?}: {error}"));
     let ring_folder = fixed(ring_folder.unwrap_or(&variables.ring_folder))?;
-    Ok(Settings { folder: fixed(folder)?, ring_folder, rank: variables.rank, run_id: variables.run_id.clone() })
+    Ok(Settings { folder: fixed(folder)?, ring_folder, job: variables.job.clone() })
 }

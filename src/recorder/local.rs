@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::{Recording, UNHURRIED};
 use crate::event::{Event, Ticks};
 use crate::format::record::{Record, Subject};
-use crate::format::ring::Cursor;
+use crate::format::ring::{Cursor, Slot};
 use crate::os::thread::ExitHook;
 use crate::os::{self, clock};
 
@@ -51,22 +51,22 @@ fn record_slowly(lane: &mut Lane, record: Record) {
 
 /// Shows a call in the status block until [`close_call`]. Returns its begin, which is after any starting up.
 #[inline(always)]
-pub fn open_call(event: &Event<Ticks>) -> Ticks {
+pub fn open_call(slot: Slot, event: &Event<Ticks>) -> Ticks {
     with_lane(|lane| {
         if ready(lane).is_none() {
             attach(lane);
         }
         let begin = clock::ticks();
         if let Some((_, cursor)) = lane {
-            cursor.open_call(begin.0, &Record::of(event));
+            cursor.open_call(slot, begin.0, &Record::of(event));
         }
         begin
     })
 }
 
 #[inline(always)]
-pub fn close_call() {
-    with_lane(|lane| lane.iter().for_each(|(_, cursor)| cursor.close_call()));
+pub fn close_call(slot: Slot) {
+    with_lane(|lane| lane.iter().for_each(|(_, cursor)| cursor.close_call(slot)));
 }
 
 /// Gives the thread a lane of the current recording, if one is left.

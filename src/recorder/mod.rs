@@ -1,6 +1,7 @@
 //! Keeps events beyond the life of their process: a ring that threads append to, and a thread that writes it out.
 
 pub mod definitions;
+mod heartbeat;
 mod local;
 mod output;
 mod recording;
@@ -30,8 +31,7 @@ pub struct Settings {
     /// Absolute, since the host may change its directory.
     pub folder: PathBuf,
     pub ring_folder: PathBuf,
-    pub rank: Option<u32>,
-    pub run_id: String,
+    pub job: os::job::Job,
 }
 
 enum State {

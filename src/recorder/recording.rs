@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::shared_memory::SharedMemory;
 use super::{Settings, writer};
 use crate::format::record::Record;
-use crate::format::ring::{Cursor, Ring};
+use crate::format::ring::{Cursor, Ring, Slot};
 use crate::os::thread::Signal;
 use crate::os::{self, lock};
 
@@ -111,7 +111,8 @@ impl Recording {
     }
 
     pub fn return_lane(&self, cursor: Cursor<'static>) {
-        cursor.close_call();
+        cursor.close_call(Slot::Call);
+        cursor.close_call(Slot::Enclosing);
         lock(&self.idle).push(cursor);
     }
 

@@ -14,6 +14,7 @@ use crate::format::meta::{self, Defined, Definition, Definitions, Start};
 use crate::format::reader::read_stream;
 use crate::format::record::Record;
 use crate::format::ring::Ring;
+use crate::format::status;
 
 const NAMES: u32 = 5;
 
@@ -34,8 +35,18 @@ fn random_event(rng: &mut Rng, thread: u32) -> Event {
         0 => {
             let wait = Op::Wait(WaitFor::from_code(rng.u64(0..3)).unwrap());
             let work = [Op::Launch(kernel), Op::GraphLaunch(graph), Op::Copy(transfer), Op::Fill { bytes }];
-            let op =
-                rng.choice([work, [wait, Op::Alloc { kind, bytes }, Op::Free { kind }, Op::Other]].concat()).unwrap();
+            let collective = Op::Collective(Collective {
+                communicator: CommunicatorId(rng.u32(..)),
+                kind: CollectiveKind::from_code(rng.u64(0..13)).unwrap(),
+                sequence: number(rng),
+                count: bytes,
+                data_type: rng.u8(..),
+                reduction: rng.u8(..),
+                peer: rng.i32(..),
+                grouped: rng.bool(),
+            });
+            let others = [wait, Op::Alloc { kind, bytes }, Op::Free { kind }, collective, Op::Other];
+            let op = rng.choice([&work[..], &others].concat()).unwrap();
             let (status, captured, continues) = (rng.i32(..), rng.bool(), rng.bool());
             What::Call(Call { api: name, device: some_device, stream, correlation, status, captured, continues, op })
         }
@@ -93,7 +104,7 @@ impl File {
         let mut calibration = Calibration::new(Knot::default(), Knot { ticks: 1, nanos: 1 });
         for stretches in ring.pending(|_| 0).chunks(3) {
             let mut batch = Batch::default();
-            stretches.iter().for_each(|stretch| batch.add(stretch.lane, stretch.end, stretch.words, &mut calibration));
+            stretches.iter().for_each(|stretch| batch.add(stretch, &mut calibration, |_| {}));
             self.append(block::EVENTS, batch.records(), &batch.finish());
             stretches.iter().for_each(|stretch| ring.release(stretch));
         }
@@ -127,10 +138,10 @@ fn random_trace(rng: &mut Rng, count: usize) -> (Vec<Event>, Vec<u8>) {
         events.push(random_event(rng, lane as u32 + 1));
         cursors[lane].push(&ring, &Record::of(&events[index]));
         if rng.u32(0..300) == 0 || ring.is_filling() && rng.u32(0..50) == 0 {
-            file.drain(&ring, meta::RUNNING);
+            file.drain(&ring, status::RUNNING);
         }
     }
-    file.drain(&ring, meta::FINISHED);
+    file.drain(&ring, status::FINISHED);
     (events, file.bytes)
 }
 
@@ -152,7 +163,7 @@ fn a_ranges_text_comes_back_at_every_length() {
     let lengths: Vec<usize> = (0..200).chain([4095, 4096, 5000]).collect();
     let event = Event { thread: Thread(1), begin: Nanos(1), end: Nanos(1), what: What::Range(Range::default()) };
     lengths.iter().for_each(|&length| cursor.push(&ring, &Record::of(&event).with_text(&text.as_bytes()[..length])));
-    file.drain(&ring, meta::FINISHED);
+    file.drain(&ring, status::FINISHED);
     let (events, process) = read(&file.bytes);
     let name = |event: &Event| if let What::Range(range) = event.what { process.names.get(range.name) } else { "?" };
     assert!(events.iter().map(name).eq(lengths.iter().map(|&length| &text[..length.min(4096)])));
@@ -164,10 +175,10 @@ fn a_full_ring_counts_what_it_drops_and_then_goes_on() {
     let ring = Ring::create(&words, 1).unwrap();
     let mut cursor = ring.cursor(0);
     (0..5000).for_each(|_| cursor.push(&ring, &Record::of(&random_event(&mut rng, 1))));
-    file.drain(&ring, meta::RUNNING);
+    file.drain(&ring, status::RUNNING);
     let last = random_event(&mut rng, 1);
     cursor.push(&ring, &Record::of(&last));
-    file.drain(&ring, meta::FINISHED);
+    file.drain(&ring, status::FINISHED);
     let (events, process) = read(&file.bytes);
     assert!(process.dropped > 0 && process.warnings[0].contains("dropped"));
     assert_eq!((events.len() as u64 + process.dropped, events.last()), (5001, Some(&last)));
@@ -191,10 +202,10 @@ fn threads_that_race_the_writer_lose_nothing_uncounted() {
         };
         let producers: Vec<_> = (0..3).map(|lane| scope.spawn(move || produce(lane))).collect();
         while !producers.iter().all(|producer| producer.is_finished()) {
-            file.drain(&ring, meta::RUNNING);
+            file.drain(&ring, status::RUNNING);
         }
     });
-    file.drain(&ring, meta::FINISHED);
+    file.drain(&ring, status::FINISHED);
     let (events, process) = read(&file.bytes);
     assert_eq!(events.len() as u64 + process.dropped, 3 * EACH);
     assert!(events.iter().all(|event| matches!(event.what, What::Range(range) if range.id == event.begin.0)), "torn");

@@ -7,16 +7,19 @@ use std::time::{Duration, Instant};
 
 use prost::Message;
 
-use super::definitions;
 use super::output::Output;
 use super::recording::{LOST, RUNNING, Recording, STOPPING, WRITTEN};
 use super::shared_memory::knot;
-use crate::event::Identity;
+use super::{definitions, heartbeat};
+use crate::event::{Identity, Nanos};
 use crate::format::batch::Batch;
 use crate::format::block;
 use crate::format::calibration::Calibration;
-use crate::format::meta::{self, Defined, Definition, Definitions, Start};
+use crate::format::meta::{Defined, Definition, Definitions, Start};
+use crate::format::record::{self, Decoded, OwnIds};
 use crate::format::ring::Stretch;
+use crate::format::status::{FINISHED, RUNNING as STILL_RUNNING};
+use crate::format::totals::Counter;
 use crate::os;
 
 /// The file is at most this far behind, plus the time that a round takes.
@@ -32,6 +35,7 @@ struct Writer {
     recording: &'static Recording,
     output: Output,
     calibration: Calibration,
+    counter: Counter,
     definitions_written: usize,
     last_heartbeat: Option<Instant>,
 }
@@ -41,7 +45,8 @@ pub fn run(recording: &'static Recording) {
     match create_output(recording) {
         Ok(output) => {
             let calibration = recording.ring().calibration();
-            Writer { recording, output, calibration, definitions_written: 0, last_heartbeat: None }.serve();
+            let counter = Counter::new(Nanos(calibration.ends()[0].nanos));
+            Writer { recording, output, calibration, counter, definitions_written: 0, last_heartbeat: None }.serve();
         }
         Err(error) => {
             recording.note_trouble(format!("cannot write a trace in {}: {error}", recording.settings.folder.display()));
@@ -54,7 +59,8 @@ pub fn run(recording: &'static Recording) {
 }
 
 fn create_output(Recording { settings, memory, .. }: &Recording) -> io::Result<Output> {
-    let identity = Identity { rank: settings.rank, run_id: settings.run_id.clone(), ..os::process::identity() };
+    let recording_since = memory.ring.calibration().ends()[0].nanos;
+    let identity = Identity { recording_since, ..os::process::identity(&settings.job) };
     let ring_path = memory.path.as_ref().map_or(Vec::new(), |path| path.as_os_str().as_bytes().into());
     let mut output = Output::create(&settings.folder, &Start { identity, ring_path, ring_token: memory.token })?;
     if let Some(why) = &memory.why_private {
@@ -94,8 +100,9 @@ impl Writer {
 
         pending.chunks(STRETCHES_PER_BLOCK).for_each(|stretches| self.write_events(stretches, defined));
         if finishing || self.last_heartbeat.is_none_or(|last| last.elapsed() >= HEARTBEAT) {
-            let state = if finishing { meta::FINISHED } else { meta::RUNNING };
-            let status = ring.status(now.nanos, state, &mut self.calibration);
+            let state = if finishing { FINISHED } else { STILL_RUNNING };
+            let status =
+                heartbeat::complete(ring.status(now.nanos, state, &mut self.calibration), self.counter.totals());
             self.append(block::STATUS, 0, &status.encode_to_vec());
             self.last_heartbeat = Some(Instant::now());
         }
@@ -122,7 +129,12 @@ impl Writer {
 
     fn write_events(&mut self, stretches: &[Stretch], defined: bool) {
         let mut batch = Batch::default();
-        stretches.iter().for_each(|stretch| batch.add(stretch.lane, stretch.end, stretch.words, &mut self.calibration));
+        let mut count = |words: &[u64]| {
+            if let Decoded::Event(event) = record::decode(words, &mut OwnIds) {
+                self.counter.add(&event);
+            }
+        };
+        stretches.iter().for_each(|stretch| batch.add(stretch, &mut self.calibration, &mut count));
         let records = batch.records();
         if records == 0 || defined && self.append(block::EVENTS, records, &batch.finish()) {
             WRITTEN.fetch_add(records, Relaxed);

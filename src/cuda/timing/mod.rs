@@ -82,7 +82,7 @@ pub fn before(call: Call) {
         Op::GraphLaunch(graph) => Work::Graph(graph),
         Op::Copy(transfer) => Work::Copy(transfer),
         Op::Fill { bytes } => Work::Fill { bytes },
-        Op::Wait(_) | Op::Alloc { .. } | Op::Free { .. } | Op::Other => return,
+        Op::Wait(_) | Op::Alloc { .. } | Op::Free { .. } | Op::Collective(_) | Op::Other => return,
     };
     let submitted = Submitted { at: clock::now(), correlation: call.correlation, stream: call.stream, work };
     match MODE.load(Ordering::Acquire) {

@@ -56,6 +56,7 @@ impl<W: Write> Parquet<W> {
             Op::Wait(_) => ("wait", None),
             Op::Alloc { bytes, .. } => ("alloc", Some(Work::Fill { bytes })),
             Op::Free { .. } => ("free", None),
+            Op::Collective(_) => ("collective", None),
             Op::Other => ("other", None),
         };
         if let Some(work) = work {

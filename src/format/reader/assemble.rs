@@ -10,6 +10,7 @@ use crate::format::block::{self, Block};
 use crate::format::meta::{self, Defined};
 use crate::format::record::{self, Decoded, Naming, Subject};
 use crate::format::recover::Progress;
+use crate::format::status::{self, Status, Words};
 
 /// Names are numbered in order, so an id far beyond the known ones is damage, and must not size a table.
 const MAX_NAME_GAP: usize = 1 << 20;
@@ -106,7 +107,7 @@ impl Assembler {
                     Decoded::Unknown => self.unknown_events += 1,
                 })?;
             }
-            block::STATUS => self.take_status(meta::Status::decode(block.payload).ok()?),
+            block::STATUS => self.take_status(Status::decode(block.payload).ok()?),
             _ => {}
         }
         Some(())
@@ -143,6 +144,7 @@ impl Assembler {
                 self.process.stacks.insert(StackId(stack.id), frames.collect());
             }
             Defined::Binary(numbered) => drop(self.process.binaries.insert(numbered.id, numbered.binary)),
+            Defined::Communicator(one) => drop(self.process.communicators.insert(CommunicatorId(one.id), one)),
             Defined::Note(note) => self.warn(note),
             Defined::Timing(meta::Timing { since, mode, reason }) => {
                 let modes = [TimingMode::Cupti, TimingMode::Events];
@@ -152,8 +154,8 @@ impl Assembler {
         }
     }
 
-    fn take_status(&mut self, status: meta::Status) {
-        let open_call = |open: &meta::Words| match record::decode(&open.words, self) {
+    fn take_status(&mut self, status: Status) {
+        let open_call = |open: &Words| match record::decode(&open.words, self) {
             Decoded::Event(Event { thread, begin, what: What::Call(call), .. }) => {
                 Some(OpenCall { thread, since: begin, call })
             }
@@ -163,8 +165,8 @@ impl Assembler {
         self.process.dropped = self.process.dropped.max(status.dropped);
         self.process.last_seen = self.process.last_seen.max(Nanos(status.at));
         self.process.ending = match status.state {
-            meta::FINISHED => Ending::Finished,
-            meta::RECOVERED => Ending::Recovered,
+            status::FINISHED => Ending::Finished,
+            status::RECOVERED => Ending::Recovered,
             _ => Ending::CutOff,
         };
     }
