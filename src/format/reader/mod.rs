@@ -1,6 +1,8 @@
 //! Reads one process's trace file, with whatever its ring still holds, as a stream of events.
 
 mod assemble;
+pub mod life;
+pub mod tail;
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
