@@ -14,6 +14,7 @@ mod memory;
 mod progress;
 mod report;
 mod run;
+mod snapshot;
 mod terminal;
 
 use std::process::ExitCode;
@@ -41,6 +42,8 @@ enum Command {
     Diff(diff::Arguments),
     /// Say who held the memory: at the peak, at the end and when it ran out
     Memory(memory::Arguments),
+    /// Copy the trace of a running, frozen or dead job into a folder that stands alone
+    Snapshot(snapshot::Arguments),
     /// Convert a trace for another tool
     Export(export::Arguments),
     /// Install the libraries, the headers, and files for pkg-config and CMake
@@ -64,6 +67,7 @@ pub fn main() -> ExitCode {
         Command::Report(arguments) => report::main(&arguments),
         Command::Diff(arguments) => return diff::main(&arguments).map_err(terminal::say).unwrap_or(ExitCode::FAILURE),
         Command::Memory(arguments) => memory::main(&arguments),
+        Command::Snapshot(arguments) => snapshot::main(&arguments),
         Command::Export(arguments) => export::main(&arguments),
         Command::Install(arguments) => install::main(&arguments),
         Command::Demo(arguments) => demo::main(arguments),

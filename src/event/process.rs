@@ -148,4 +148,6 @@ pub enum Ending {
     Recovered,
     /// The process is still running.
     Running,
+    /// The process was still running when this copy of its trace was taken.
+    Snapshot,
 }

@@ -27,9 +27,17 @@ pub const DEFINITIONS: u32 = 2;
 pub const EVENTS: u32 = 3;
 /// The payload is a [`Status`](super::status::Status).
 pub const STATUS: u32 = 4;
+/// The payload is a `Carry`, in `carry.rs`.
+pub const CARRY: u32 = 5;
+/// The payload is a `Snapshot`, in `snapshot.rs`.
+pub const SNAPSHOT: u32 = 6;
 
 pub fn file_header() -> Vec<u8> {
-    [&MAGIC[..], &VERSION.to_le_bytes(), &[0; 12]].concat()
+    file_header_with(0)
+}
+
+pub fn file_header_with(unwritten: u64) -> Vec<u8> {
+    [&MAGIC[..], &VERSION.to_le_bytes(), &[0; 4], &unwritten.to_le_bytes()].concat()
 }
 
 /// Where the next block stands in its file.

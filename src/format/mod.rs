@@ -19,6 +19,8 @@ pub mod record;
 #[cfg(feature = "cli")]
 pub mod recover;
 pub mod ring;
+#[cfg(feature = "cli")]
+pub mod snapshot;
 pub mod status;
 pub mod totals;
 

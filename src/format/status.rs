@@ -40,6 +40,9 @@ pub struct Status {
     pub paused_since: u64,
 }
 
+/// A quiet process's heartbeats take each other's place, within this distance of the file's end.
+pub const MAX_REWRITTEN_BYTES: u64 = 4 << 20;
+
 pub const RUNNING: u32 = 0;
 /// The process wrote everything itself.
 pub const FINISHED: u32 = 1;

@@ -98,6 +98,7 @@ fn ending(process: &Process) -> (&'static str, &'static str) {
         Ending::Recovered => ("abrupt", "abruptly (a signal, _exit or exec); its last events were recovered"),
         Ending::CutOff => ("cut_off", "unknown: the trace stops short, so its last second or so may be missing"),
         Ending::Running => ("running", "not yet: it is still running"),
+        Ending::Snapshot => ("snapshot", "not yet: this is a snapshot of a process that was running"),
     }
 }
 

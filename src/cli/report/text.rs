@@ -145,7 +145,11 @@ fn facts(out: &mut dyn Write, entry: &Entry) -> io::Result<()> {
         }
         let thread = process.thread_names.get(&open.thread).map_or(String::new(), |name| format!(" ({name})"));
         let (label, open_for) = (
-            if process.ending == Ending::Running { "Now inside" } else { "Never returned" },
+            match process.ending {
+                Ending::Running => "Now inside",
+                Ending::Snapshot => "Then inside",
+                _ => "Never returned",
+            },
             process.last_seen.since(open.since),
         );
         fact(label, &format!("{call}, on thread {}{thread}, for at least {}", open.thread.0, time(open_for)))?;

@@ -7,6 +7,7 @@ use std::path::{self, Path, PathBuf};
 use nix::unistd::{AccessFlags, access};
 
 use crate::cli::Result;
+use crate::cli::snapshot::create_numbered;
 use crate::cli::terminal::{say, shell_word};
 use crate::format::{TRACE_EXTENSION, reader};
 use crate::os;
@@ -24,7 +25,8 @@ pub struct Folder {
 impl Folder {
     pub fn prepare(asked: Option<&Path>) -> Result<Self> {
         let prepare = || -> io::Result<Self> {
-            let shown = asked.map_or_else(create_default, |folder| create(folder).map(|()| folder.into()))?;
+            let shown =
+                asked.map_or_else(|| create_numbered(DEFAULT_NAME), |folder| create(folder).map(|()| folder.into()))?;
             access(&shown, AccessFlags::W_OK | AccessFlags::X_OK)?;
             Ok(Self { absolute: path::absolute(&shown)?, shown, ours: asked.is_none() })
         };
@@ -75,15 +77,4 @@ fn create(folder: &Path) -> io::Result<()> {
         io::ErrorKind::AlreadyExists => io::Error::other("it is not a folder"),
         _ => error,
     })
-}
-
-fn create_default() -> io::Result<PathBuf> {
-    let (mut folder, mut number) = (PathBuf::from(DEFAULT_NAME), 1);
-    loop {
-        match fs::create_dir(&folder) {
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => number += 1,
-            created => return created.map(|()| folder),
-        }
-        folder = format!("{DEFAULT_NAME}-{number}").into();
-    }
 }

@@ -49,6 +49,7 @@ fn notes(summary: &Summary) -> Vec<String> {
         Ending::Recovered => Some("The process ended abruptly, and its last events were recovered.".into()),
         Ending::CutOff => Some("The trace stops short, so its end may be missing.".into()),
         Ending::Running => Some("The process was still running.".into()),
+        Ending::Snapshot => Some("This is a snapshot of a process that was running.".into()),
     });
     if process.dropped > 0 {
         notes.push(format!(

@@ -10,6 +10,7 @@ use crate::format::block::{self, Block};
 use crate::format::meta::{self, Defined};
 use crate::format::record::{self, Decoded, Naming, Subject};
 use crate::format::recover::Progress;
+use crate::format::snapshot::Snapshot;
 use crate::format::status::{self, Status, Words};
 
 /// Names are numbered in order, so an id far beyond the known ones is damage, and must not size a table.
@@ -23,6 +24,8 @@ pub struct Assembler {
     /// For each name id of the file, its id in `process.names`.
     ids: Vec<NameId>,
     started: bool,
+    /// When the previous block was written, if it was a heartbeat.
+    last_beat: Option<u64>,
     lacks_names: bool,
     damage: Damage,
     unknown_events: u64,
@@ -63,6 +66,9 @@ impl Assembler {
             self.damage.bytes += block.skipped + block.payload.len() as u64;
             return;
         }
+        if self.is_leftover(block) {
+            return self.progress.advance(block);
+        }
         let damage = &mut self.damage;
         damage.bytes += block.skipped;
         damage.blocks = damage.blocks.saturating_add(block.place.sequence - expected.sequence);
@@ -72,6 +78,17 @@ impl Assembler {
             self.damage.blocks = self.damage.blocks.saturating_add(1);
             self.damage.bytes += block.payload.len() as u64;
         }
+    }
+
+    /// Whether it is an older heartbeat that the writer was about to cut off, having written the newest before it.
+    fn is_leftover(&mut self, block: &Block) -> bool {
+        let status = (block.kind == block::STATUS).then(|| Status::decode(block.payload).ok()).flatten();
+        let beat = status.filter(|status| status.totals.is_some()).map(|status| status.at);
+        let leftover = beat.is_some() && beat < self.last_beat;
+        if !leftover {
+            self.last_beat = beat;
+        }
+        leftover && block.place.events_before == self.progress.next.events_before
     }
 
     fn read(&mut self, block: &Block, visit: &mut impl FnMut(&Event, &Process)) -> Option<()> {
@@ -108,6 +125,7 @@ impl Assembler {
                 })?;
             }
             block::STATUS => self.take_status(Status::decode(block.payload).ok()?),
+            block::SNAPSHOT if Snapshot::decode(block.payload).ok()?.running => self.process.ending = Ending::Snapshot,
             _ => {}
         }
         Some(())

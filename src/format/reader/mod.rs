@@ -2,6 +2,7 @@
 
 mod assemble;
 pub mod life;
+pub mod still;
 pub mod tail;
 
 use std::fs::File;
@@ -26,12 +27,8 @@ pub fn is_trace(first_bytes: &[u8]) -> bool {
 /// Gives `visit` every event, and returns all else that is known of the process. Damage is no error: the intact
 /// blocks are read, and the process's warnings say what is missing.
 pub fn read(path: &Path, mut visit: impl FnMut(&Event, &Process)) -> io::Result<Process> {
-    let mut file = File::open(path)?;
-    let ring = find_ring(path, &mut file)?;
-    // A running process's file keeps growing.
-    let length = file.metadata()?.len();
-    file.rewind()?;
-    assemble(file.take(length), ring, &mut visit)
+    let still = still::take(path)?;
+    assemble(still.bytes, still.ring, &mut visit)
 }
 
 /// As [`read`], for a trace that is no plain file, such as a gzipped one. No ring is looked for.
@@ -108,7 +105,7 @@ fn find_ring(path: &Path, file: &mut File) -> io::Result<Option<RingCopy>> {
 }
 
 /// Checks the file's header, and returns its count of events that could not be written.
-fn read_header(source: &mut impl Read) -> io::Result<u64> {
+pub(super) fn read_header(source: &mut impl Read) -> io::Result<u64> {
     let invalid = |message: String| Err(io::Error::new(io::ErrorKind::InvalidData, message));
     let mut header = Vec::new();
     source.take(FILE_HEADER_BYTES as u64).read_to_end(&mut header)?;

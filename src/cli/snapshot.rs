@@ -1,0 +1,123 @@
+//! `gputap snapshot`: copies a job's trace, as it is now, into a folder that stands alone.
+
+use std::fs;
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use super::Result;
+use super::input::cannot_read;
+use super::terminal::{say, shell_word};
+use crate::analysis::units::counted;
+use crate::format::{TRACE_EXTENSION, snapshot};
+
+const DEFAULT_NAME: &str = "gputap-snapshot";
+/// On a network filesystem, a file that is trimmed while it is read goes stale.
+const TRIES: usize = 3;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The trace folder of a running, frozen or dead job, or one file of it
+    pub trace: PathBuf,
+    /// A new or empty folder for the snapshot [default: ./gputap-snapshot, numbered if that exists]
+    #[arg(short, long, value_name = "DIR")]
+    pub output: Option<PathBuf>,
+}
+
+#[derive(Default)]
+pub struct Taken {
+    /// Each process's original, and its copy.
+    pub files: Vec<(PathBuf, PathBuf)>,
+    pub running: usize,
+    /// One for each file that could not be read.
+    pub warnings: Vec<String>,
+}
+
+pub fn main(arguments: &Arguments) -> Result {
+    let folder = match &arguments.output {
+        Some(folder) => folder.clone(),
+        None => create_numbered(DEFAULT_NAME)
+            .map_err(|error| format!("cannot make the folder {DEFAULT_NAME}: {error} (-o names another)"))?,
+    };
+    let taken = take(&arguments.trace, &folder).inspect_err(|_| {
+        if arguments.output.is_none() {
+            let _ = fs::remove_dir(&folder);
+        }
+    })?;
+    taken.warnings.iter().for_each(say);
+    let (processes, folder) = (counted(taken.files.len() as u64, "process", "processes"), shell_word(&folder));
+    let running = if taken.running > 0 { format!(" ({} still running)", taken.running) } else { String::new() };
+    say(format_args!("kept {processes}{running} in {folder}; read it with: gputap report {folder}"));
+    Ok(())
+}
+
+/// Copies each process of `trace` into the folder `into`, which is new or empty. No process is asked for anything.
+pub fn take(trace: &Path, into: &Path) -> Result<Taken> {
+    let originals = originals(trace).map_err(|error| cannot_read(trace, &error))?;
+    if originals.is_empty() {
+        return Err(format!(
+            "{} holds no file of gputap's; name the folder that the job records into",
+            trace.display()
+        ));
+    }
+    let cannot_write = |error: io::Error| format!("cannot write a snapshot to {}: {error}", into.display());
+    fs::create_dir_all(into).map_err(cannot_write)?;
+    if fs::read_dir(into).map_err(cannot_write)?.next().is_some() {
+        return Err(format!("{} is not empty; a snapshot needs a folder of its own", into.display()));
+    }
+    let mut taken = Taken::default();
+    for original in originals {
+        let target = into.join(original.file_name().unwrap_or_default());
+        let attempt = || copy(&original, into, &target);
+        let is_stale = |error: &io::Error| error.kind() == io::ErrorKind::StaleNetworkFileHandle;
+        match (1..TRIES).fold(attempt(), |last, _| if last.as_ref().is_err_and(is_stale) { attempt() } else { last }) {
+            Ok(running) => {
+                taken.running += usize::from(running);
+                taken.files.push((original, target));
+            }
+            Err(error) if is_out_of_room(&error) => return Err(cannot_write(error)),
+            Err(error) => taken.warnings.push(format!("skipped {}: {error}", original.display())),
+        }
+    }
+    if taken.files.is_empty() {
+        return Err(format!("no snapshot was taken: {}", taken.warnings.join("; ")));
+    }
+    Ok(taken)
+}
+
+/// Makes the folder `name`, or `name-2` and so on if that is taken.
+pub fn create_numbered(name: &str) -> io::Result<PathBuf> {
+    let (mut folder, mut number) = (PathBuf::from(name), 1);
+    loop {
+        match fs::create_dir(&folder) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => number += 1,
+            created => return created.map(|()| folder),
+        }
+        folder = format!("{name}-{number}").into();
+    }
+}
+
+fn originals(trace: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut paths = match trace.metadata()?.is_dir() {
+        true => fs::read_dir(trace)?.map(|entry| Ok(entry?.path())).collect::<io::Result<_>>()?,
+        false => vec![trace.to_owned()],
+    };
+    paths.retain(|path| path.extension().is_some_and(|extension| extension == TRACE_EXTENSION) && path.is_file());
+    paths.sort();
+    Ok(paths)
+}
+
+fn is_out_of_room(error: &io::Error) -> bool {
+    use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
+    matches!(error.kind(), StorageFull | QuotaExceeded | FileTooLarge)
+}
+
+/// The copy appears whole or not at all. Returns whether its process was running.
+fn copy(original: &Path, folder: &Path, target: &Path) -> io::Result<bool> {
+    let file = tempfile::NamedTempFile::new_in(folder)?;
+    let mut out = BufWriter::with_capacity(1 << 20, file.as_file());
+    let running = snapshot::copy(original, &mut out)?.running;
+    out.flush()?;
+    drop(out);
+    file.persist(target)?;
+    Ok(running)
+}
