@@ -131,7 +131,11 @@ RECORD = "kind start end deviceId contextId streamId correlationId"
 KERNEL = f"{RECORD} name gridX gridY gridZ blockX blockY blockZ dynamicSharedMemory"
 # For each of cudarc's structs: the fields that we read, and the header's other structs that we read through it.
 LAYOUTS = {
-    "CUlaunchConfig": ("gridDimX gridDimY gridDimZ blockDimX blockDimY blockDimZ sharedMemBytes hStream", ""),
+    "CUlaunchConfig": (
+        "gridDimX gridDimY gridDimZ blockDimX blockDimY blockDimZ sharedMemBytes hStream attrs numAttrs",
+        "",
+    ),
+    "CUlaunchAttribute": ("id value", ""),
     "CUDA_MEMCPY2D": (COPY, ""),
     "CUDA_MEMCPY3D": (f"{COPY} Depth", ""),
     "CUDA_MEMCPY3D_PEER": (f"{COPY} Depth srcContext dstContext", ""),
@@ -152,16 +156,14 @@ LAYOUTS = {
 }
 # Our own constants, by file.
 CONSTANTS = {
-    "driver/mod.rs": {"SUCCESS": "CUDA_SUCCESS", "OUT_OF_MEMORY": "CUDA_ERROR_OUT_OF_MEMORY"},
+    "driver/mod.rs": {"SUCCESS": "CUDA_SUCCESS"}
+    | {name: f"CUDA_ERROR_{name}" for name in ("OUT_OF_MEMORY", "NOT_READY")},
     "driver/api.rs": {"NOT_FOUND": "CUDA_ERROR_NOT_FOUND"},
-    "driver/streams.rs": {"LEGACY": "CU_STREAM_LEGACY"},
+    "driver/streams.rs": {"LEGACY": "CU_STREAM_LEGACY", "RELAXED_CAPTURE": "CU_STREAM_CAPTURE_MODE_RELAXED"},
     "driver/lookup.rs": {"PER_THREAD_DEFAULT_STREAM": "CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM"},
     "driver/launch.rs": {name: f"CU_LAUNCH_PARAM_{name}_AS_INT" for name in ("END", "BUFFER_POINTER", "BUFFER_SIZE")},
-    "timing/events.rs": {
-        "NOT_READY": "CUDA_ERROR_NOT_READY",
-        "NON_BLOCKING": "CU_STREAM_NON_BLOCKING",
-        "RELAXED_CAPTURE": "CU_STREAM_CAPTURE_MODE_RELAXED",
-    },
+    "timing/events.rs": {"NON_BLOCKING": "CU_STREAM_NON_BLOCKING"},
+    "marks/mod.rs": {"NON_BLOCKING": "CU_STREAM_NON_BLOCKING", "DISABLE_TIMING": "CU_EVENT_DISABLE_TIMING"},
 }
 
 
@@ -179,7 +181,7 @@ def as_compiled(tmp_path_factory):
     lines = ["use cudarc::{cupti::sys::*, driver::sys::*};", "fn size<T>(_: *const T) -> usize { size_of::<T>() }"]
     enums = "CUgraphNodeType CUmemorytype CUpointer_attribute CUmemcpy3DOperandType CUmemLocationType CUptiResult"
     enums += " CUpti_ActivityKind CUpti_ActivityMemcpyKind CUpti_ActivityMemoryKind CUpti_ActivityFlag"
-    enums += " CUpti_CallbackDomain CUpti_ApiCallbackSite"
+    enums += " CUpti_CallbackDomain CUpti_ApiCallbackSite CUlaunchAttributeID"
     lines += [f"use {name}::*;" for name in enums.split()] + ["fn main() { unsafe {"]
     for struct, (fields, _) in LAYOUTS.items():
         lines.append(f"let whole = std::mem::MaybeUninit::<{struct}>::zeroed(); let at = whole.as_ptr();")

@@ -4,6 +4,7 @@ mod attach;
 mod cupti;
 pub mod driver;
 mod holder;
+pub mod marks;
 mod nvtx;
 #[cfg(feature = "cli")]
 pub mod probe;

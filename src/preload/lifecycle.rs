@@ -76,6 +76,7 @@ fn start() -> u8 {
     if loader::find(|object| (object.soname() == Some(SHIM_SONAME)).then_some(())).is_some() {
         OBJECTS_AT_START.store(loader::count(), Ordering::Relaxed);
         cuda::note_hooks();
+        cuda::marks::place(variables.marks);
         record_as_asked();
     } else if let Some(ours) =
         variables.preload.split([' ', ':']).find(|path| path.rsplit('/').next() == Some("libgputap.so"))
@@ -163,5 +164,6 @@ extern "C" fn in_forked_child() {
         ledger::in_forked_child();
         listener::in_forked_child();
         cuda::in_forked_child();
+        cuda::marks::in_forked_child();
     });
 }

@@ -6,6 +6,7 @@ use std::path::{self, Path, PathBuf};
 use once_cell::race::OnceBox;
 
 use crate::cuda;
+use crate::cuda::marks::When;
 use crate::os::job::Job;
 use crate::recorder::Settings;
 
@@ -13,6 +14,7 @@ pub struct Variables {
     pub output: Option<PathBuf>,
     pub plugins: Vec<PathBuf>,
     pub cuda: cuda::Options,
+    pub marks: When,
     pub stack_depth: Option<usize>,
     pub preload: String,
     ring_folder: PathBuf,
@@ -33,6 +35,12 @@ pub fn get() -> &'static Variables {
             cuda: cuda::Options {
                 timing: var("GPUTAP_DEVICE_TIMING").map(|mode| mode.to_string_lossy().into()),
                 cupti: var("GPUTAP_CUPTI").map(|path| fixed(path.into())),
+            },
+            marks: match var("GPUTAP_PROGRESS_MARKS").as_ref().and_then(|choice| choice.to_str()) {
+                Some("on") => When::Always,
+                Some("off") => When::Never,
+                _ if var("GPUTAP_KEEP").or(var("GPUTAP_HANG_AFTER")).is_some() => When::Always,
+                _ => When::WithDeviceTiming,
             },
             stack_depth: var("GPUTAP_STACK_DEPTH").and_then(|depth| depth.to_str()?.parse().ok()),
             preload: var("LD_PRELOAD").unwrap_or_default().to_string_lossy().into(),

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::definitions;
+use super::progress::PROGRESS;
 use crate::event::NameId;
 use crate::format::meta::Name;
 use crate::format::record::{self, Naming};
@@ -10,7 +11,8 @@ use crate::format::status::{Status, Totals};
 use crate::os::clock;
 
 pub fn complete(status: Status, totals: &Totals) -> Status {
-    let mut status = Status { wall_offset_ns: Some(clock::wall_offset_ns()), totals: Some(totals.clone()), ..status };
+    let (wall_offset_ns, streams) = (Some(clock::wall_offset_ns()), PROGRESS.lock().streams());
+    let mut status = Status { wall_offset_ns, totals: Some(totals.clone()), streams, ..status };
     status.names = names_in(&status);
     status
 }

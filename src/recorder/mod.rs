@@ -4,6 +4,7 @@ pub mod definitions;
 mod heartbeat;
 mod local;
 mod output;
+pub mod progress;
 mod recording;
 mod shared_memory;
 pub mod stacks;
@@ -49,7 +50,7 @@ static UNHURRIED: AtomicPtr<Recording> = AtomicPtr::new(ptr::null_mut());
 static EXITING: AtomicBool = AtomicBool::new(false);
 
 /// In the order in which they nest.
-pub static LOCKS: [&dyn HeldAcrossFork; 2] = [&STATE, &definitions::TABLE];
+pub static LOCKS: [&dyn HeldAcrossFork; 3] = [&STATE, &progress::PROGRESS, &definitions::TABLE];
 
 fn enter(state: &mut State, next: State) {
     let recording = if let State::On(recording) = next { ptr::from_ref(recording).cast_mut() } else { ptr::null_mut() };
@@ -62,6 +63,10 @@ fn enter(state: &mut State, next: State) {
 fn current() -> Option<&'static Recording> {
     // SAFETY: recordings are never freed.
     unsafe { CURRENT.load(Acquire).as_ref() }
+}
+
+pub fn is_on() -> bool {
+    current().is_some()
 }
 
 fn begin(state: &mut State, settings: Settings) -> Result<(), String> {

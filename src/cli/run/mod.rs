@@ -36,6 +36,9 @@ pub struct Arguments {
     /// Where the times of kernels and copies come from [default: auto]
     #[arg(long, value_name = "MODE", env = "GPUTAP_DEVICE_TIMING")]
     pub device_timing: Option<DeviceTiming>,
+    /// Whether untimed events in the streams tell `gputap hang` where each stream stands [default: auto]
+    #[arg(long, value_name = "MODE", env = "GPUTAP_PROGRESS_MARKS")]
+    pub progress_marks: Option<ProgressMarks>,
     /// Load a listener or profiler into the program; may be repeated
     #[arg(long = "plugin", value_name = "LIB.so", env = "GPUTAP_PLUGINS", value_delimiter = ':')]
     #[arg(value_parser = any_path())]
@@ -64,6 +67,15 @@ pub enum DeviceTiming {
     /// CUDA events around each operation, which can change how work overlaps
     Events,
     /// Host calls alone
+    Off,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum ProgressMarks {
+    /// With --keep or --hang-after, and while work is timed
+    #[value(alias = "")]
+    Auto,
+    On,
     Off,
 }
 
@@ -148,6 +160,9 @@ impl Environment {
     fn pass_options(&mut self, arguments: &Arguments) -> Result {
         if let Some(mode) = arguments.device_timing.and_then(|mode| mode.to_possible_value()) {
             self.set("GPUTAP_DEVICE_TIMING", mode.get_name());
+        }
+        if let Some(mode) = arguments.progress_marks.and_then(|mode| mode.to_possible_value()) {
+            self.set("GPUTAP_PROGRESS_MARKS", mode.get_name());
         }
         if let Some(mode) = arguments.pytorch.and_then(|mode| mode.to_possible_value()) {
             self.set("GPUTAP_PYTORCH", mode.get_name());

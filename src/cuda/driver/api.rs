@@ -70,6 +70,9 @@ driver_calls! {
     fn cuEventQuery(event: Handle);
     fn cuEventElapsedTime(milliseconds: *mut f32, from: Handle, to: Handle);
     fn cuStreamCreate(stream: *mut Handle, flags: u32);
+    fn cuStreamQuery(stream: Handle);
+    fn cuStreamGetFlags(stream: Handle, flags: *mut u32);
+    fn cuStreamGetGreenCtx(stream: Handle, green: *mut Handle);
     fn cuStreamGetCtx(stream: Handle, context: *mut Handle);
     fn cuStreamIsCapturing(stream: Handle, status: *mut u32);
     fn cuPointerGetAttributes(count: u32, attributes: *const u32, answers: *const *mut c_void, pointer: Pointer);

@@ -1,7 +1,7 @@
 //! The part that all traced calls share: where the work goes, and the span around the driver's call.
 
 use super::{Function, Status, streams};
-use crate::cuda::timing;
+use crate::cuda::{marks, timing};
 use crate::dispatch::{self, Finished, Span};
 use crate::event::{Call, Device, Op, Stream};
 use crate::listener::Details;
@@ -32,6 +32,7 @@ impl Place {
 pub struct Entered {
     span: Span,
     timed: bool,
+    marked: bool,
 }
 
 #[inline(always)]
@@ -40,10 +41,14 @@ pub fn enter(function: &Function, Place { device, stream, captured }: Place, op:
     let call = Call { api: function.api(), device, stream, correlation, status: 0, captured, continues: false, op };
     let timed = timing::is_on(device);
     let span = Span::begin(call, details);
+    let marked = marks::are_on(timed);
+    if marked {
+        marks::before(&call);
+    }
     if timed {
         timing::before(call);
     }
-    Entered { span, timed }
+    Entered { span, timed, marked }
 }
 
 impl Entered {
@@ -51,6 +56,9 @@ impl Entered {
     pub fn exit(self, status: Status, details: &Details) -> Finished {
         if self.timed {
             timing::after(status);
+        }
+        if self.marked {
+            marks::after(&self.span.call, status);
         }
         self.span.finish(status, details)
     }

@@ -5,6 +5,7 @@ use std::ffi::CStr;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::{Handle, SUCCESS, Status, api, kernels, on_success, streams};
+use crate::cuda::marks;
 use crate::cuda::timing::events;
 use crate::dispatch::ledger;
 use crate::event::Device;
@@ -93,10 +94,11 @@ fn define_device(ordinal: i32) -> bool {
 fn ending(context: Handle) -> impl FnOnce(bool) {
     let forget = || (streams::forget(), kernels::forget());
     let allocations = ledger::owned_by(context);
-    let end_events = events::context_ending(context);
+    let (end_events, end_marks) = (events::context_ending(context), marks::context_ending(context));
     forget();
     move |ended| {
         end_events(ended);
+        end_marks(ended);
         forget();
         if ended {
             allocations.into_iter().for_each(|ticket| ledger::free(ticket, None));

@@ -2,11 +2,12 @@
 
 use std::ffi::c_void;
 
-use cudarc::driver::sys::CUlaunchConfig;
+use cudarc::driver::sys::{CUlaunchAttribute, CUlaunchAttributeID, CUlaunchConfig};
 
 use super::call::{self, Place};
 use super::kernels::{self, Described};
 use super::{Function, Handle, Status, field};
+use crate::cuda::marks;
 use crate::demand::{self, Sink};
 use crate::event::{Kernel, Op};
 use crate::listener::{Arguments, Details};
@@ -64,7 +65,19 @@ pub unsafe fn configured(
                 field!(config.hStream as Handle),
             ),
         };
+        marks::note_overlap(|| !config.is_null() && may_start_early(config));
         kernel(function, handle, grid, block, shared_bytes, stream, params, extra)
+    }
+}
+
+/// Whether the launch is a programmatically dependent one.
+unsafe fn may_start_early(config: *const CUlaunchConfig) -> bool {
+    const EARLY: u32 = CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION as u32;
+    // SAFETY: the pointer is the program's, and leads to as many attributes as it says.
+    unsafe {
+        let (all, count) = (field!(config.attrs), field!(config.numAttrs));
+        let is_early = |one: *mut CUlaunchAttribute| field!(one.id as u32) == EARLY && field!(one.value as i32) != 0;
+        !all.is_null() && (0..count as usize).any(|index| is_early(all.add(index)))
     }
 }
 

@@ -34,6 +34,7 @@ pub type Pointer = u64;
 pub type Status = i32;
 
 pub const SUCCESS: Status = 0;
+pub const NOT_READY: Status = 600;
 const OUT_OF_MEMORY: Status = 2;
 
 /// None of them is held while another is taken.

@@ -5,9 +5,11 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::{Function, Handle, SUCCESS, Status, api, contexts};
+use crate::cuda::marks;
 use crate::event::{Device, Stream};
 
 pub const LEGACY: Handle = 1;
+const RELAXED_CAPTURE: u32 = 2;
 const CACHED_STREAMS: usize = 8;
 
 /// Moves on whenever a handle may have got a new meaning.
@@ -28,6 +30,26 @@ pub fn resolve(function: &Function, handle: Handle) -> Stream {
 #[inline(always)]
 pub fn is_default(stream: Stream) -> bool {
     stream == Stream::DEFAULT || stream == Stream::PER_THREAD
+}
+
+pub fn handle_of(stream: Stream) -> Handle {
+    if stream == Stream::DEFAULT { LEGACY } else { stream.0 }
+}
+
+/// Without this, asking about an event would invalidate another thread's capture.
+pub fn beside_captures<T>(work: impl FnOnce() -> T) -> T {
+    let mut mode = RELAXED_CAPTURE;
+    // SAFETY: the call swaps `mode` with the thread's.
+    let swap = |mode: &mut u32| unsafe { api::cuThreadExchangeStreamCaptureMode(mode) } == SUCCESS;
+    let (swapped, result) = (swap(&mut mode), work());
+    _ = swapped && swap(&mut mode);
+    result
+}
+
+/// It does not while it is being captured, and nor does the legacy stream while one that it synchronizes with is.
+pub fn takes_events(stream: Handle) -> bool {
+    // SAFETY: the stream is one that the program is passing to the driver itself, or that is known to live.
+    api::ask(|status| unsafe { api::cuStreamIsCapturing(stream, status) }) == Some(0)
 }
 
 pub fn context(stream: Stream) -> Handle {
@@ -62,9 +84,19 @@ pub fn forget() {
     EPOCH.fetch_add(1, AcqRel);
 }
 
-pub fn destroy() -> impl FnOnce(Status) {
+pub fn destroy(handle: Handle) -> impl FnOnce(Status) {
+    let unasked = marks::before_stream_ends(handle);
     forget();
-    |_| forget()
+    |_| {
+        forget();
+        drop(unasked);
+    }
+}
+
+/// The stream is told to wait for an event or a value. That is no event of ours, but it matters to progress marks.
+pub fn waits(function: &Function, handle: Handle) -> impl FnOnce(Status) + use<> {
+    marks::before_stream_waits(resolve(function, handle));
+    |_| {}
 }
 
 #[inline(always)]
@@ -87,6 +119,7 @@ pub fn suspect_captures() {
 
 pub fn begin_capture() -> impl FnOnce(Status) {
     CAPTURES.fetch_add(1, AcqRel);
+    marks::capture_begins();
     |status| {
         if status != SUCCESS {
             CAPTURES.fetch_sub(1, AcqRel);

@@ -26,6 +26,11 @@ when_wanted {
     2000 cuCtxSynchronize () => wait::context(f, 0);
     13000 cuCtxSynchronize_v2 (context: Handle) => wait::context(f, context);
 
+    3020 cuStreamWaitEvent cuStreamWaitEvent_ptsz (stream: Handle, _event: Handle, _flags: u32) => streams::waits(f, stream);
+    11070 cuStreamWaitValue32_v2 cuStreamWaitValue32_v2_ptsz (stream: Handle, _address: Pointer, _value: u32, _flags: u32) => streams::waits(f, stream);
+    11070 cuStreamWaitValue64_v2 cuStreamWaitValue64_v2_ptsz (stream: Handle, _address: Pointer, _value: u64, _flags: u32) => streams::waits(f, stream);
+    11070 cuStreamBatchMemOp_v2 cuStreamBatchMemOp_v2_ptsz (stream: Handle, _count: u32, _list: Opaque, _flags: u32) => streams::waits(f, stream);
+
     4000 cuMemcpy cuMemcpy_ptds (to: Pointer, from: Pointer, n: usize) => copy::linear(f, Any(from), Any(to), n, None);
     4000 cuMemcpyAsync cuMemcpyAsync_ptsz (to: Pointer, from: Pointer, n: usize, stream: Handle) => copy::linear(f, Any(from), Any(to), n, Some(stream));
     13020 cuMemcpyWithAttributesAsync cuMemcpyWithAttributesAsync_ptsz (to: Pointer, from: Pointer, n: usize, _attributes: Opaque, stream: Handle)
@@ -111,7 +116,7 @@ always {
     11000 cuDevicePrimaryCtxRelease_v2 (device: i32) => contexts::release_primary(device, false);
     7000 cuDevicePrimaryCtxReset (device: i32) => contexts::release_primary(device, true);
     11000 cuDevicePrimaryCtxReset_v2 (device: i32) => contexts::release_primary(device, true);
-    4000 cuStreamDestroy_v2 (_stream: Handle) => streams::destroy();
+    4000 cuStreamDestroy_v2 (stream: Handle) => streams::destroy(stream);
     10000 cuStreamBeginCapture cuStreamBeginCapture_ptsz (_stream: Handle) => streams::begin_capture();
     10010 cuStreamBeginCapture_v2 cuStreamBeginCapture_v2_ptsz (_stream: Handle, _mode: u32) => streams::begin_capture();
     12030 cuStreamBeginCaptureToGraph cuStreamBeginCaptureToGraph_ptsz (_stream: Handle, _graph: Handle, _after: Opaque, _edges: Opaque, _n: usize, _mode: u32) => streams::begin_capture();

@@ -10,13 +10,12 @@ use std::sync::Mutex;
 
 use super::{DeviceClock, Done, HURRY_AT, Submitted};
 use crate::cuda::driver::api::{self, ask};
-use crate::cuda::driver::{Handle, SUCCESS, contexts, streams};
+use crate::cuda::driver::streams::{self, beside_captures, handle_of};
+use crate::cuda::driver::{Handle, NOT_READY, SUCCESS, contexts};
 use crate::event::*;
 use crate::os::{self, clock, lock};
 
-const NOT_READY: i32 = 600;
 const NON_BLOCKING: u32 = 1;
-const RELAXED_CAPTURE: u32 = 2;
 /// The most operations of one context that wait to be collected. Later ones go untimed, and are counted.
 const MAX_PENDING: usize = 1 << 16;
 /// An anchor that takes longer was queued behind the program's work, or our thread was preempted.
@@ -68,26 +67,9 @@ static CONTEXTS: Mutex<BTreeMap<Handle, &'static Context>> = Mutex::new(BTreeMap
 
 thread_local!(static OPEN: Cell<Option<(&'static Context, Pending)>> = const { Cell::new(None) });
 
-fn handle_of(stream: Stream) -> Handle {
-    if stream == Stream::DEFAULT { streams::LEGACY } else { stream.0 }
-}
-
-/// Without this, asking about an event would invalidate another thread's capture.
-fn beside_captures<T>(work: impl FnOnce() -> T) -> T {
-    let mut mode = RELAXED_CAPTURE;
-    // SAFETY: the call swaps `mode` with the thread's.
-    let swap = |mode: &mut u32| unsafe { api::cuThreadExchangeStreamCaptureMode(mode) } == SUCCESS;
-    let (swapped, result) = (swap(&mut mode), work());
-    _ = swapped && swap(&mut mode);
-    result
-}
-
 pub fn before(submitted: Submitted) {
     let (handle, stream) = (streams::context(submitted.stream), handle_of(submitted.stream));
-    // The legacy stream refuses work while a stream that it synchronizes with is being captured.
-    // SAFETY: the stream is one that the program is passing to the driver itself.
-    let refuses = || ask(|status| unsafe { api::cuStreamIsCapturing(stream, status) }) != Some(0);
-    if handle == 0 || streams::any_capture() && refuses() {
+    if handle == 0 || streams::any_capture() && !streams::takes_events(stream) {
         return;
     }
     let context =

@@ -45,10 +45,14 @@ pub fn is_on(device: Option<Device>) -> bool {
     }
 }
 
+pub fn is_running() -> bool {
+    ![TimingMode::Off as u8, UNSETTLED].contains(&MODE.load(Ordering::Acquire))
+}
+
 #[cold]
 fn settle() -> bool {
     super::holder::take_times();
-    true
+    is_running()
 }
 
 /// Work that a call has asked the device for.
