@@ -26,6 +26,13 @@ pub enum Key {
     Reported(Option<Device>, MemoryKind, u64),
 }
 
+impl Key {
+    fn address(self) -> Address {
+        let (Key::Pointer(address) | Key::Array(address) | Key::Physical(address) | Key::Reported(.., address)) = self;
+        Address(address)
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Allocation {
     pub key: Key,
@@ -52,7 +59,7 @@ struct Totals {
 }
 
 pub struct Ledger {
-    live: BTreeMap<Key, (u64, Allocation)>,
+    live: BTreeMap<Key, (u64, Allocation, StackId)>,
     totals: BTreeMap<Option<Device>, Totals>,
     last_serial: u64,
     queues: BTreeMap<u64, Queue>,
@@ -86,7 +93,7 @@ pub fn allocate_from(allocation: Allocation, stack: StackId) -> Ticket {
     change(|ledger| {
         ledger.last_serial += 1;
         // The address is handed out again, so its last owner's free has happened and is still on its way here.
-        if let Some((_, earlier)) = ledger.live.insert(allocation.key, (ledger.last_serial, allocation)) {
+        if let Some((_, earlier, _)) = ledger.live.insert(allocation.key, (ledger.last_serial, allocation, stack)) {
             ledger.post(earlier, Movement::Freed);
         }
         ledger.post(allocation, Movement::Allocated(stack));
@@ -102,13 +109,13 @@ pub fn refuse(allocation: Allocation) {
 
 /// Ask before the driver frees it.
 pub fn ticket(key: Key) -> Option<Ticket> {
-    LEDGER.lock().live.get(&key).map(|&(serial, _)| Ticket(key, serial))
+    LEDGER.lock().live.get(&key).map(|&(serial, ..)| Ticket(key, serial))
 }
 
 /// Frees the allocation, unless that has happened. A free in stream order names its own stream.
 pub fn free(Ticket(key, serial): Ticket, stream: Option<Stream>) {
     change(|ledger| {
-        if let Some(&(_, allocation)) = ledger.live.get(&key).filter(|live| live.0 == serial) {
+        if let Some(&(_, allocation, _)) = ledger.live.get(&key).filter(|live| live.0 == serial) {
             ledger.live.remove(&key);
             ledger.post(Allocation { stream: stream.unwrap_or(allocation.stream), ..allocation }, Movement::Freed);
         }
@@ -123,20 +130,30 @@ pub fn free_unknown(allocation: Allocation) {
 /// The allocations that die with a context.
 pub fn owned_by(context: u64) -> Vec<Ticket> {
     let ledger = LEDGER.lock();
-    let owned = ledger.live.iter().filter(|(_, (_, allocation))| context != 0 && allocation.context == context);
-    owned.map(|(&key, &(serial, _))| Ticket(key, serial)).collect()
+    let owned = ledger.live.iter().filter(|(_, (_, allocation, _))| context != 0 && allocation.context == context);
+    owned.map(|(&key, &(serial, ..))| Ticket(key, serial)).collect()
 }
 
 /// Drops what is known of the driver's allocations, after a time in which their frees could not be seen.
 pub fn forget_the_drivers() {
     let Ledger { live, totals, .. } = &mut *LEDGER.lock();
-    live.retain(|key, (_, allocation)| {
+    live.retain(|key, (_, allocation, _)| {
         let reported = matches!(key, Key::Reported(..));
         if let Some(totals) = totals.get_mut(&allocation.device).filter(|_| !reported) {
             totals.driver = totals.driver.saturating_sub(allocation.bytes);
         }
         reported
     });
+}
+
+/// What is allocated now, without totals, unless the ledger is busy.
+pub fn census() -> Option<recorder::Live> {
+    let ledger = LEDGER.try_lock()?;
+    let change = |&(_, Allocation { key, device, stream, kind, bytes, .. }, stack): &(u64, Allocation, StackId)| {
+        let (address, bytes) = (key.address(), bytes.min(i64::MAX as u64) as i64);
+        MemoryChange { device, stream, kind, address, bytes, allocated: 0, reserved: 0, stack, refused: 0 }
+    };
+    Some(recorder::Live { at: clock::now(), allocations: ledger.live.values().map(change).collect() })
 }
 
 pub fn with_queues<T>(work: impl FnOnce(&mut BTreeMap<u64, Queue>) -> T) -> T {
@@ -178,18 +195,8 @@ impl Ledger {
         let reserved = totals.driver.max(totals.segments).max(totals.blocks.unwrap_or(0));
         let allocated = totals.blocks.unwrap_or(reserved);
 
-        let (Key::Pointer(address) | Key::Array(address) | Key::Physical(address) | Key::Reported(.., address)) = key;
-        let change = MemoryChange {
-            device,
-            stream,
-            kind,
-            address: Address(address),
-            bytes,
-            allocated,
-            reserved,
-            stack,
-            refused,
-        };
+        let change =
+            MemoryChange { device, stream, kind, address: key.address(), bytes, allocated, reserved, stack, refused };
         let (demand, now) = (demand::now(), clock::now());
         let event = super::event(now, now, What::Memory(change));
         if demand.of(Sink::Recorder) {

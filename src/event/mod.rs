@@ -8,6 +8,7 @@ mod names;
 mod process;
 mod ranges;
 mod units;
+mod window;
 
 pub use collective::*;
 pub use demangle::demangle;
@@ -15,6 +16,7 @@ pub use names::Names;
 pub use process::*;
 pub use ranges::OpenRanges;
 pub use units::*;
+pub use window::*;
 
 /// Something that happened in one process.
 ///

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::{
     Call, Communicator, CommunicatorId, Device, GraphId, NameId, Names, Nanos, StackId, Stream, Thread, Transfer,
+    Window,
 };
 
 /// It fills in as a trace is read. Whatever an event refers to is there before the event is.
@@ -25,6 +26,8 @@ pub struct Process {
     pub simulated: bool,
     /// Each change of the device-timing mode, in order. With none, device work comes from the runtime's own reports.
     pub timing: Vec<Timing>,
+    /// None unless `--keep` has trimmed the trace.
+    pub window: Option<Box<Window>>,
     /// Events that are known to be missing.
     pub dropped: u64,
     /// The calls that had begun and not returned when the trace ends.

@@ -12,6 +12,7 @@
 pub mod batch;
 pub mod block;
 pub mod calibration;
+pub mod carry;
 pub mod meta;
 #[cfg(feature = "cli")]
 pub mod reader;
@@ -24,5 +25,13 @@ pub mod snapshot;
 pub mod status;
 pub mod totals;
 
+use std::path::{Path, PathBuf};
+
 pub const TRACE_EXTENSION: &str = "gputap";
 pub const RING_EXTENSION: &str = "ring";
+pub const NEXT_EXTENSION: &str = "next";
+
+/// The hidden file that takes a trace's place when it is trimmed.
+pub fn next_path(trace: &Path) -> PathBuf {
+    trace.with_file_name(format!(".{}.{NEXT_EXTENSION}", trace.file_name().unwrap_or_default().to_string_lossy()))
+}

@@ -13,6 +13,7 @@ use prost::Message;
 
 use super::batch::{Batch, Packed};
 use super::block::{self, Block, Place};
+use super::carry::Carry;
 use super::meta::{Definitions, Start};
 use super::ring::Ring;
 use super::status;
@@ -43,6 +44,7 @@ impl Progress {
             block::DEFINITIONS => {
                 self.definitions_end = Definitions::decode(block.payload).map_or(self.definitions_end, |read| read.end);
             }
+            block::CARRY => self.positions.extend(Carry::decode(block.payload).unwrap_or_default().positions),
             _ => {}
         }
         let Place { sequence, events_before } = block.place;

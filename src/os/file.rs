@@ -50,6 +50,24 @@ pub fn try_lock(file: &File, exclusive: bool) -> bool {
     unsafe { libc::flock(file.as_raw_fd(), kind | libc::LOCK_NB) == 0 }
 }
 
+/// Whether other hosts may share the file: it is on none of the filesystems that are known to be local.
+pub fn is_remote(file: &File) -> bool {
+    /// ext2 to ext4, XFS, Btrfs, tmpfs, overlayfs, ZFS, F2FS and ramfs, as `statfs` tells them.
+    const LOCAL: [u32; 8] =
+        [0xef53, 0x58465342, 0x9123683e, 0x01021994, 0x794c7630, 0x2fc12fc1, 0xf2f52010, 0x858458f6];
+    // SAFETY: all zeros is a valid `statfs`, and the descriptor is open.
+    unsafe {
+        let mut about: libc::statfs = std::mem::zeroed();
+        libc::fstatfs(file.as_raw_fd(), &mut about) == 0 && !LOCAL.contains(&(about.f_type as u32))
+    }
+}
+
+/// Sends what has been written on its way, and does not wait for it to arrive.
+pub fn start_writeback(file: &File) {
+    // SAFETY: the call takes no pointer.
+    unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE) };
+}
+
 pub fn free_bytes(folder: &Path) -> io::Result<u64> {
     let path = CString::new(folder.as_os_str().as_bytes())?;
     // SAFETY: all zeros is a valid `statvfs`, and the call gets a C string and that struct.

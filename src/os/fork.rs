@@ -1,7 +1,7 @@
 //! Locks that `fork` carries over in a usable state.
 
 use std::cell::UnsafeCell;
-use std::sync::{Mutex, MutexGuard, RwLock, RwLockWriteGuard};
+use std::sync::{Mutex, MutexGuard, RwLock, RwLockWriteGuard, TryLockError};
 
 /// A mutex that the forking thread holds across `fork`, so that the child never inherits it from a thread it lacks.
 pub struct ForkMutex<T: 'static> {
@@ -19,6 +19,14 @@ impl<T> ForkMutex<T> {
 
     pub fn lock(&self) -> MutexGuard<'_, T> {
         super::lock(&self.mutex)
+    }
+
+    pub fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
+        match self.mutex.try_lock() {
+            Ok(guard) => Some(guard),
+            Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
+            Err(TryLockError::WouldBlock) => None,
+        }
     }
 }
 

@@ -1,14 +1,16 @@
 //! The environment, read once at start-up: reading it later would race with the host's `setenv`.
 
 use std::env;
+use std::ffi::OsString;
 use std::path::{self, Path, PathBuf};
 
 use once_cell::race::OnceBox;
 
 use crate::cuda;
 use crate::cuda::marks::When;
+use crate::dispatch::ledger;
 use crate::os::job::Job;
-use crate::recorder::Settings;
+use crate::recorder::{Keep, Settings};
 
 pub struct Variables {
     pub output: Option<PathBuf>,
@@ -19,6 +21,7 @@ pub struct Variables {
     pub preload: String,
     ring_folder: PathBuf,
     job: Job,
+    keep: Result<Option<Keep>, String>,
 }
 
 pub fn get() -> &'static Variables {
@@ -46,8 +49,13 @@ pub fn get() -> &'static Variables {
             preload: var("LD_PRELOAD").unwrap_or_default().to_string_lossy().into(),
             ring_folder: fixed(var("GPUTAP_RING_DIR").map_or("/dev/shm".into(), Into::into)),
             job: Job::from_environment(),
+            keep: var("GPUTAP_KEEP").map(keep).transpose(),
         })
     })
+}
+
+fn keep(text: OsString) -> Result<Keep, String> {
+    text.to_string_lossy().parse().map_err(|why| format!("GPUTAP_KEEP cannot be {text:?}: {why}"))
 }
 
 /// The settings of a recording into `folder`.
@@ -55,5 +63,11 @@ pub fn settings(folder: &Path, ring_folder: Option<&Path>) -> Result<Settings, S
     let variables = get();
     let fixed = |path: &Path| path::absolute(path).map_err(|error| format!("cannot use the folder {path:?}: {error}"));
     let ring_folder = fixed(ring_folder.unwrap_or(&variables.ring_folder))?;
-    Ok(Settings { folder: fixed(folder)?, ring_folder, job: variables.job.clone() })
+    Ok(Settings {
+        folder: fixed(folder)?,
+        ring_folder,
+        job: variables.job.clone(),
+        keep: variables.keep.clone()?,
+        census: Some(ledger::census),
+    })
 }

@@ -2,8 +2,10 @@
 
 pub mod definitions;
 mod heartbeat;
+mod keep;
 mod local;
 mod output;
+mod past;
 pub mod progress;
 mod recording;
 mod shared_memory;
@@ -17,7 +19,9 @@ use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr};
 
+pub use keep::Keep;
 pub use local::{close_call, open_call, record};
+pub use past::Live;
 pub use recording::Counters;
 use recording::Recording;
 pub use shared_memory::size_for as ring_size_for;
@@ -33,6 +37,8 @@ pub struct Settings {
     pub folder: PathBuf,
     pub ring_folder: PathBuf,
     pub job: os::job::Job,
+    pub keep: Option<Keep>,
+    pub census: Option<past::Census>,
 }
 
 enum State {

@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 
 use prost::Message;
 
-use super::output::Output;
+use super::output::{DEFINITION_BYTES_PER_BLOCK, Output};
+use super::past::Past;
 use super::recording::{LOST, RUNNING, Recording, STOPPING, WRITTEN};
 use super::shared_memory::knot;
 use super::{definitions, heartbeat};
@@ -15,7 +16,7 @@ use crate::event::{Identity, Nanos};
 use crate::format::batch::Batch;
 use crate::format::block;
 use crate::format::calibration::Calibration;
-use crate::format::meta::{Defined, Definition, Definitions, Start};
+use crate::format::meta::{Definitions, Start};
 use crate::format::record::{self, Decoded, OwnIds};
 use crate::format::ring::Stretch;
 use crate::format::status::{FINISHED, RUNNING as STILL_RUNNING};
@@ -23,11 +24,10 @@ use crate::format::totals::Counter;
 use crate::os;
 
 /// The file is at most this far behind, plus the time that a round takes.
-const ROUND: Duration = Duration::from_millis(200);
+pub const ROUND: Duration = Duration::from_millis(200);
 const HEARTBEAT: Duration = Duration::from_millis(750);
 /// 256 KiB of records: enough to compress well, and little to lose to damage.
 const STRETCHES_PER_BLOCK: usize = 32;
-const DEFINITION_BYTES_PER_BLOCK: usize = 1 << 20;
 /// Added to the last request when the writer ends, so that no flush waits for it in vain.
 const ALL_LATER_REQUESTS: u32 = 1 << 30;
 
@@ -36,6 +36,8 @@ struct Writer {
     output: Output,
     calibration: Calibration,
     counter: Counter,
+    /// None without `--keep`.
+    past: Option<Past>,
     definitions_written: usize,
     last_heartbeat: Option<Instant>,
 }
@@ -46,7 +48,9 @@ pub fn run(recording: &'static Recording) {
         Ok(output) => {
             let calibration = recording.ring().calibration();
             let counter = Counter::new(Nanos(calibration.ends()[0].nanos));
-            Writer { recording, output, calibration, counter, definitions_written: 0, last_heartbeat: None }.serve();
+            let past = recording.settings.keep.map(|_| Past::default());
+            Writer { recording, output, calibration, counter, past, definitions_written: 0, last_heartbeat: None }
+                .serve();
         }
         Err(error) => {
             recording.note_trouble(format!("cannot write a trace in {}: {error}", recording.settings.folder.display()));
@@ -62,12 +66,8 @@ fn create_output(Recording { settings, memory, .. }: &Recording) -> io::Result<O
     let recording_since = memory.ring.calibration().ends()[0].nanos;
     let identity = Identity { recording_since, ..os::process::identity(&settings.job) };
     let ring_path = memory.path.as_ref().map_or(Vec::new(), |path| path.as_os_str().as_bytes().into());
-    let mut output = Output::create(&settings.folder, &Start { identity, ring_path, ring_token: memory.token })?;
-    if let Some(why) = &memory.why_private {
-        let list = vec![Definition { defined: Some(Defined::Note(why.to_string())) }];
-        let _ = output.append(block::DEFINITIONS, 0, &Definitions { list, end: 0 }.encode_to_vec());
-    }
-    Ok(output)
+    let start = Start { identity, ring_path, ring_token: memory.token };
+    Output::create(&settings.folder, &start, memory.why_private.as_ref().map(io::Error::to_string), settings.keep)
 }
 
 impl Writer {
@@ -91,6 +91,13 @@ impl Writer {
 
     fn round(&mut self, finishing: bool) {
         let ring = self.recording.ring();
+        if finishing {
+            self.past = None;
+            self.output.stop_trimming();
+        }
+        if let Some(past) = &mut self.past {
+            past.begin_round(os::clock::now(), self.recording.settings.census, ring.dropped());
+        }
         let pending = ring.pending(|_| 0);
         // Both come after the look at the ring, so that they cover every record in it.
         let now = knot();
@@ -99,6 +106,7 @@ impl Writer {
         ring.set_calibration(&self.calibration);
 
         pending.chunks(STRETCHES_PER_BLOCK).for_each(|stretches| self.write_events(stretches, defined));
+        self.past.iter_mut().for_each(Past::end_round);
         if finishing || self.last_heartbeat.is_none_or(|last| last.elapsed() >= HEARTBEAT) {
             let state = if finishing { FINISHED } else { STILL_RUNNING };
             let status =
@@ -128,13 +136,23 @@ impl Writer {
     }
 
     fn write_events(&mut self, stretches: &[Stretch], defined: bool) {
+        if let Some(past) = self.past.as_mut().filter(|_| self.output.holds_a_window()) {
+            let carry = past.carry(self.counter.totals(), self.recording.ring().dropped() + self.output.unwritten);
+            self.output.trim(self.definitions_written, &carry);
+        }
         let mut batch = Batch::default();
-        let mut count = |words: &[u64]| {
-            if let Decoded::Event(event) = record::decode(words, &mut OwnIds) {
-                self.counter.add(&event);
-            }
-        };
-        stretches.iter().for_each(|stretch| batch.add(stretch, &mut self.calibration, &mut count));
+        for stretch in stretches {
+            self.past.iter_mut().for_each(|past| past.pass(stretch));
+            batch.add(stretch, &mut self.calibration, |words| {
+                let decoded = record::decode(words, &mut OwnIds);
+                if let Decoded::Event(event) = &decoded {
+                    self.counter.add(event);
+                }
+                if let Some(past) = &mut self.past {
+                    past.add(&decoded, words);
+                }
+            });
+        }
         let records = batch.records();
         if records == 0 || defined && self.append(block::EVENTS, records, &batch.finish()) {
             WRITTEN.fetch_add(records, Relaxed);
@@ -149,7 +167,7 @@ impl Writer {
         let written = self.output.append(kind, events, payload);
         written
             .map_err(|error| {
-                self.recording.note_trouble(format!("cannot write {}: {error}", self.output.path.display()))
+                self.recording.note_trouble(format!("cannot write {}: {error}", self.output.path().display()))
             })
             .is_ok()
     }

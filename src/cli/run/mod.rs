@@ -21,6 +21,7 @@ pub use self::witness::{COMMAND as WITNESS_COMMAND, main as witness};
 use super::carried::{CORE, PYTHON_STARTUP_FOLDER, SHIM, SIMULATOR_FOLDER};
 use super::terminal::say;
 use super::{Result, cache};
+use crate::recorder::Keep;
 
 /// As with `env` and `timeout`: the command did not start because of gputap itself.
 const OWN_FAILURE: u8 = 125;
@@ -33,6 +34,9 @@ pub struct Arguments {
     /// Use the simulated CUDA driver, which needs no GPU and runs no kernel
     #[arg(long, env = "GPUTAP_SIMULATE", value_parser = or_off)]
     pub simulate: bool,
+    /// Keep only each process's latest events: a time such as 60s, or a size on disk such as 200MB
+    #[arg(long, value_name = "TIME|SIZE", env = "GPUTAP_KEEP", value_parser = keep)]
+    pub keep: Option<String>,
     /// Where the times of kernels and copies come from [default: auto]
     #[arg(long, value_name = "MODE", env = "GPUTAP_DEVICE_TIMING")]
     pub device_timing: Option<DeviceTiming>,
@@ -96,6 +100,11 @@ fn any_path() -> impl TypedValueParser<Value = PathBuf> {
 fn or_off(text: &str) -> Result<bool> {
     let parsed = BoolishValueParser::new().parse_ref(&clap::Command::default(), None, OsStr::new(text));
     parsed.or_else(|_| if text.is_empty() { Ok(false) } else { Err("set GPUTAP_SIMULATE to 1 or 0".into()) })
+}
+
+/// The library reads the text, so it is only checked here.
+fn keep(text: &str) -> Result<String> {
+    if text.is_empty() { Ok(String::new()) } else { text.parse::<Keep>().map(|_| text.into()) }
 }
 
 fn given(path: &&Path) -> bool {
@@ -169,6 +178,9 @@ impl Environment {
         }
         if let Some(folder) = arguments.ring_dir.as_deref().filter(given) {
             self.set("GPUTAP_RING_DIR", path::absolute(folder).unwrap_or(folder.into()));
+        }
+        if let Some(keep) = &arguments.keep {
+            self.set("GPUTAP_KEEP", keep);
         }
         if let Some(depth) = arguments.stack_depth {
             self.set("GPUTAP_STACK_DEPTH", depth.to_string());

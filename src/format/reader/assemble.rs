@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 
 use prost::Message;
 
+use super::window::Carried;
 use crate::event::*;
 use crate::format::batch::Packed;
 use crate::format::block::{self, Block};
+use crate::format::carry::Carry;
 use crate::format::meta::{self, Defined};
 use crate::format::record::{self, Decoded, Naming, Subject};
 use crate::format::recover::Progress;
@@ -27,6 +29,7 @@ pub struct Assembler {
     /// When the previous block was written, if it was a heartbeat.
     last_beat: Option<u64>,
     lacks_names: bool,
+    carried: Option<Carried>,
     damage: Damage,
     unknown_events: u64,
     /// How many events the sources lost, for each reason.
@@ -103,32 +106,41 @@ impl Assembler {
             }
             block::EVENTS => {
                 self.process.ending = Ending::CutOff;
-                Packed::open(block.payload)?.for_each(|words| match record::decode(words, self) {
-                    Decoded::Event(event) => {
-                        self.process.last_seen = self.process.last_seen.max(event.end);
-                        visit(&event, &self.process);
-                    }
-                    Decoded::Label(Subject::Thread(thread), name) => {
-                        drop(self.process.thread_names.insert(thread, name))
-                    }
-                    Decoded::Label(Subject::Stream(stream), name) => {
-                        drop(self.process.stream_names.insert(stream, name))
-                    }
-                    Decoded::Label(Subject::SystemThread(thread), name) => {
-                        self.process.thread_names.entry(thread).or_insert(name);
-                    }
-                    Decoded::Label(Subject::Lost(count), why) => {
-                        let lost = self.lost.entry(why).or_default();
-                        *lost = lost.saturating_add(count);
-                    }
-                    Decoded::Unknown => self.unknown_events += 1,
-                })?;
+                Packed::open(block.payload)?.for_each(|words| self.take_record(words, visit))?;
+            }
+            block::CARRY => {
+                let carry = Carry::decode(block.payload).ok()?;
+                self.carried = Some(Carried::new(&carry, self));
+                carry.records.iter().for_each(|record| self.take_record(&record.words, visit));
             }
             block::STATUS => self.take_status(Status::decode(block.payload).ok()?),
             block::SNAPSHOT if Snapshot::decode(block.payload).ok()?.running => self.process.ending = Ending::Snapshot,
             _ => {}
         }
         Some(())
+    }
+
+    #[inline]
+    fn take_record(&mut self, words: &[u64], visit: &mut impl FnMut(&Event, &Process)) {
+        match record::decode(words, self) {
+            Decoded::Event(event) => {
+                self.process.last_seen = self.process.last_seen.max(event.end);
+                if let Some(carried) = &mut self.carried {
+                    carried.add(&event);
+                }
+                visit(&event, &self.process);
+            }
+            Decoded::Label(Subject::Thread(thread), name) => drop(self.process.thread_names.insert(thread, name)),
+            Decoded::Label(Subject::Stream(stream), name) => drop(self.process.stream_names.insert(stream, name)),
+            Decoded::Label(Subject::SystemThread(thread), name) => {
+                self.process.thread_names.entry(thread).or_insert(name);
+            }
+            Decoded::Label(Subject::Lost(count), why) => {
+                let lost = self.lost.entry(why).or_default();
+                *lost = lost.saturating_add(count);
+            }
+            Decoded::Unknown => self.unknown_events += 1,
+        }
     }
 
     fn define(&mut self, defined: Defined) {
@@ -194,6 +206,7 @@ impl Assembler {
     }
 
     pub fn finish(mut self, unwritten: u64) -> Process {
+        self.process.window = self.carried.map(|carried| carried.finish(&self.process).into());
         let Damage { blocks, bytes, events } = self.damage;
         let (ring_full, unknown) = (self.process.dropped, self.unknown_events);
         let warnings = [

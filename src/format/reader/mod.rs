@@ -4,6 +4,7 @@ mod assemble;
 pub mod life;
 pub mod still;
 pub mod tail;
+mod window;
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};

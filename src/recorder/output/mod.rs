@@ -1,0 +1,176 @@
+//! A recording's file, and under `--keep` the hidden one that will take its place.
+//!
+//! ```text
+//! file   | head | window 1 | window 2 |
+//! next              | head | window 2 |      once it holds a window it is renamed over the file, and another begins
+//! ```
+//!
+//! Each block goes to both, so nothing is ever copied, and the path always leads to a whole trace.
+
+mod file;
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+use std::{fs, io};
+
+use prost::Message;
+
+use self::file::TraceFile;
+use super::definitions;
+use super::keep::Keep;
+use crate::format::carry::Carry;
+use crate::format::meta::{Defined, Definition, Definitions, Start};
+use crate::format::{TRACE_EXTENSION, block, next_path};
+use crate::os;
+
+pub const DEFINITION_BYTES_PER_BLOCK: usize = 1 << 20;
+/// What a file may grow by between two looks at its length: a block of events, and a few heartbeats.
+const MARGIN_BYTES: u64 = 400 << 10;
+/// A silence counts as at most this part of a time window, so that it cannot push out what came before it.
+const SILENCE_SHARE: u32 = 8;
+/// How long to wait after a next file could not be written.
+const RETRY: Duration = Duration::from_secs(2);
+
+pub struct Output {
+    file: TraceFile,
+    next: Option<TraceFile>,
+    keep: Option<Keep>,
+    window: Window,
+    /// The payloads that each file begins with.
+    start: Vec<u8>,
+    note: Option<Vec<u8>>,
+    status: Option<Vec<u8>>,
+    pub unwritten: u64,
+}
+
+/// The stretch of events that the newer of the two files began with.
+#[derive(Default)]
+struct Window {
+    head_bytes: u64,
+    active: Duration,
+    last_events: Option<Instant>,
+    failed: Option<Instant>,
+}
+
+impl Output {
+    /// `note` is a warning that belongs to this recording alone.
+    pub fn create(folder: &Path, start: &Start, note: Option<String>, keep: Option<Keep>) -> io::Result<Self> {
+        fs::create_dir_all(folder)?;
+        let (file, path) = os::file::create_unique(folder, &os::process::file_stem(), TRACE_EXTENSION)?;
+        let start = start.encode_to_vec();
+        let mut file = TraceFile::begin(file, path, 0, &start)?;
+        let note =
+            note.map(|note| Definitions { list: vec![Definition { defined: Some(Defined::Note(note)) }], end: 0 });
+        let note = note.map(|note| note.encode_to_vec());
+        note.iter().for_each(|note| drop(file.append(block::DEFINITIONS, 0, note)));
+        Ok(Self { file, next: None, keep, window: Window::default(), start, note, status: None, unwritten: 0 })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.file.path
+    }
+
+    /// Appends a block. If that fails, the files are as they were.
+    pub fn append(&mut self, kind: u32, events: u64, payload: &[u8]) -> io::Result<()> {
+        self.file.append(kind, events, payload)?;
+        if self.next.as_mut().is_some_and(|next| next.append(kind, events, payload).is_err()) {
+            self.drop_next();
+            self.window.failed = Some(Instant::now());
+        }
+        match (kind, self.keep) {
+            (block::EVENTS, Some(Keep::Time(time))) => {
+                let since_last = self.window.last_events.replace(Instant::now()).map(|last| last.elapsed());
+                self.window.active +=
+                    since_last.unwrap_or_default().min((time / SILENCE_SHARE).max(super::writer::ROUND));
+            }
+            (block::STATUS, _) => {
+                self.status = Some(payload.into());
+                self.file.publish();
+                if self.file.cannot_cut {
+                    warn(
+                        "the trace's filesystem cannot truncate files, so heartbeats add up while the process is quiet",
+                    );
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    pub fn count_unwritten(&mut self, events: u64) {
+        self.unwritten += events;
+        self.next.iter_mut().chain([&mut self.file]).for_each(|file| file.set_unwritten(self.unwritten));
+    }
+
+    /// Whether it is time to [`trim`](Self::trim). Ask before each block of events.
+    pub fn holds_a_window(&self) -> bool {
+        let length = self.next.as_ref().unwrap_or(&self.file).length();
+        let is_full = match self.keep {
+            None => false,
+            Some(Keep::Time(time)) => self.window.active >= time,
+            // The file holds two windows and the next file one. A large head must not leave the events no room.
+            Some(Keep::Bytes(bytes)) => length + MARGIN_BYTES >= bytes / 3 && length >= 2 * self.window.head_bytes,
+        };
+        is_full && self.window.failed.is_none_or(|failed| failed.elapsed() >= RETRY)
+    }
+
+    /// Puts the next file in the file's place and begins another, with the definitions up to `definitions_end`.
+    pub fn trim(&mut self, definitions_end: usize, carry: &Carry) {
+        if let Some(mut next) = self.next.take() {
+            next.publish();
+            if let Err(error) = fs::rename(&next.path, &self.file.path) {
+                next.delete();
+                return self.fail(&error);
+            }
+            next.path = self.file.path.clone();
+            std::mem::replace(&mut self.file, next).close();
+        }
+        match self.begin_next(definitions_end, carry) {
+            Ok(head_bytes) => self.window = Window { head_bytes, active: Duration::ZERO, failed: None, ..self.window },
+            Err(error) => self.fail(&error),
+        }
+    }
+
+    fn begin_next(&mut self, definitions_end: usize, carry: &Carry) -> io::Result<u64> {
+        // The name is ours, since the file's is. Whatever is there is from a dead process, and a link is not followed.
+        let path = next_path(&self.file.path);
+        let _ = fs::remove_file(&path);
+        let next = TraceFile::begin(os::file::create_private(&path)?, path, self.unwritten, &self.start)?;
+        let next = self.next.insert(next);
+        self.note.iter().try_for_each(|note| next.append(block::DEFINITIONS, 0, note))?;
+        let mut written = 0;
+        while written < definitions_end {
+            let stretch = definitions::log_from(written, DEFINITION_BYTES_PER_BLOCK.min(definitions_end - written));
+            written += stretch.len();
+            next.append(block::DEFINITIONS, 0, &Definitions::payload(&stretch, written as u64))?;
+        }
+        next.append(block::CARRY, 0, &carry.encode_to_vec())?;
+        self.status.iter().try_for_each(|status| next.append(block::STATUS, 0, status))?;
+        Ok(next.length())
+    }
+
+    /// The file goes on growing, and trimming is tried again.
+    fn fail(&mut self, error: &io::Error) {
+        self.drop_next();
+        self.window.failed = Some(Instant::now());
+        warn(&format!("the trace could not always be trimmed, so it grew past what --keep asks for: {error}"));
+    }
+
+    fn drop_next(&mut self) {
+        self.next.take().into_iter().for_each(TraceFile::delete);
+    }
+
+    /// The recording is ending, and no file is to be left but the trace.
+    pub fn stop_trimming(&mut self) {
+        self.keep = None;
+        self.drop_next();
+    }
+
+    pub fn close(self) {
+        self.file.close();
+    }
+}
+
+fn warn(warning: &str) {
+    definitions::define(Defined::Note(warning.into()));
+}
