@@ -7,6 +7,8 @@ use std::sync::atomic::{AtomicU32, Ordering};
 pub enum Sink {
     Recorder = 1,
     Listeners = 2,
+    /// The recorder, paused or not. It takes memory changes and labels, which are followed in any case.
+    Recording = 4,
 }
 
 static WANTED: AtomicU32 = AtomicU32::new(0);
@@ -16,6 +18,14 @@ pub fn set(sink: Sink, wanted: bool) {
         true => WANTED.fetch_or(sink as u32, Ordering::Release),
         false => WANTED.fetch_and(!(sink as u32), Ordering::Release),
     };
+}
+
+/// It does nothing once the recording has stopped.
+pub fn pause_recorder(paused: bool) {
+    let change = |wanted: u32| if paused { wanted & !(Sink::Recorder as u32) } else { wanted | Sink::Recorder as u32 };
+    let _ = WANTED.try_update(Ordering::SeqCst, Ordering::SeqCst, |wanted| {
+        Demand(wanted).of(Sink::Recording).then(|| change(wanted))
+    });
 }
 
 #[derive(Clone, Copy)]
@@ -29,7 +39,7 @@ pub fn now() -> Demand {
 impl Demand {
     #[inline(always)]
     pub fn any(self) -> bool {
-        self.0 != 0
+        self.0 & (Sink::Recorder as u32 | Sink::Listeners as u32) != 0
     }
 
     #[inline(always)]

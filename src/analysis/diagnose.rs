@@ -124,7 +124,7 @@ impl Diagnosis<'_> {
             }
         }
         if self.devices.is_empty() {
-            self.on_host().for_each(|draft| weigh(draft, None, self.summary.duration_ns().unwrap_or(0)));
+            self.on_host().for_each(|draft| weigh(draft, None, self.summary.recorded_ns().unwrap_or(0)));
         }
         let paces = paces(&self.summary.steps);
         if let Some(draft) = self.slow_steps(&paces) {

@@ -7,6 +7,7 @@
 
 mod causes;
 pub mod compare;
+pub mod coverage;
 mod diagnose;
 mod durations;
 mod finding;
@@ -85,6 +86,7 @@ fn summarize_with(trace: &Trace, mut survey: Survey) -> io::Result<Summary> {
     }
     host.index(&process.names);
     let (mut steps, mut devices) = (candidates.choose(&process.names), BTreeMap::new());
+    steps.rows.retain(|step| !coverage::meets_pause(&process, step.host));
     if survey.has_device_times() {
         let known = timing::Known { process: &process, survey, enclosing, host: &host };
         devices = timing::time(trace, known, &mut tally, &mut steps)?;

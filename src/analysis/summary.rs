@@ -209,6 +209,13 @@ impl Summary {
         self.first_seen.map(|first| self.process.last_seen.since(first))
     }
 
+    /// The duration, less the pauses.
+    pub fn recorded_ns(&self) -> Option<u64> {
+        let whole = Span { begin: self.first_seen?, end: self.process.last_seen };
+        let paused_ns = super::coverage::pauses(&self.process).iter().map(|pause| pause.overlap_ns(whole)).sum();
+        Some(whole.duration_ns().saturating_sub(paused_ns))
+    }
+
     /// How long the median step takes, its device work included.
     pub fn step_ns(&self) -> Option<u64> {
         median(paces(&self.steps).iter().map(Span::duration_ns))

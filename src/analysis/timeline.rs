@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::causes::Causes;
+use super::coverage::Blind;
 use super::host::Host;
 use super::stalls::Stall;
 use super::steps::Steps;
@@ -47,6 +48,7 @@ pub struct Timelines<'a> {
     host: &'a Host,
     steps: &'a mut Steps,
     windows: &'a Windows,
+    blind: Blind,
 }
 
 #[derive(Default)]
@@ -63,8 +65,8 @@ struct Timeline {
 }
 
 impl<'a> Timelines<'a> {
-    pub fn new(host: &'a Host, steps: &'a mut Steps, windows: &'a Windows) -> Self {
-        Self { devices: BTreeMap::new(), host, steps, windows }
+    pub fn new(host: &'a Host, steps: &'a mut Steps, windows: &'a Windows, blind: Blind) -> Self {
+        Self { devices: BTreeMap::new(), host, steps, windows, blind }
     }
 
     #[inline]
@@ -82,7 +84,7 @@ impl<'a> Timelines<'a> {
             unsettled.sort_by_key(|operation| (operation.ran.begin, operation.called));
             let ready = unsettled.partition_point(|operation| operation.ran.begin < moment);
             for operation in &unsettled[..ready] {
-                let gap = timeline.advance(operation, self.windows);
+                let gap = timeline.advance(operation, self.windows, &self.blind);
                 timeline.causes.add(operation, gap, self.host);
                 let asked = if operation.called == NO_CALL { Nanos(0) } else { operation.called };
                 self.steps.add(asked, operation.ran, gap.span.duration_ns());
@@ -101,7 +103,7 @@ impl<'a> Timelines<'a> {
 
 impl Timeline {
     #[inline]
-    fn advance(&mut self, operation: &Operation, windows: &Windows) -> Gap {
+    fn advance(&mut self, operation: &Operation, windows: &Windows, blind: &Blind) -> Gap {
         let Operation { ran: Span { begin, end }, called, .. } = *operation;
         let mut idle_since = self.busy_until.unwrap_or(begin);
         // What lies between two instances of a selected range was filtered out, and is not idle. Nor is the time before
@@ -109,6 +111,10 @@ impl Timeline {
         if let Some(window) = windows.holding(called).filter(|&window| Some(window) != self.window) {
             let start = if begin.since(called) < QUEUED_NS { windows.begin(window).min(begin) } else { begin };
             (self.window, idle_since) = (Some(window), self.busy_until.map_or(start, |until| until.max(start)));
+        }
+        // Nor is a gap in which work may have run unseen.
+        if idle_since < begin && blind.meets(Span { begin: idle_since, end: begin }) {
+            idle_since = begin;
         }
         let span = Span { begin: idle_since.min(begin), end: begin };
         let mut host_late_ns = 0;

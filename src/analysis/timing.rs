@@ -12,7 +12,7 @@ use super::stalls::{Stall, Stalls};
 use super::steps::Steps;
 use super::tally::{Asked, Tally, is_worth_pinning};
 use super::timeline::{Class, NO_CALL, Operation, Timelines};
-use super::{Join, Span, Survey, Timed, Usage, add_ns, meaning};
+use super::{Join, Span, Survey, Timed, Usage, add_ns, coverage, meaning};
 use crate::event::*;
 use crate::import::Trace;
 
@@ -41,7 +41,7 @@ pub fn time(
     steps: &mut Steps,
 ) -> io::Result<BTreeMap<Device, (Usage, Causes)>> {
     let (mut join, mut stalls) = (Join::new(survey), Stalls::default());
-    let mut timelines = Timelines::new(host, steps, trace.windows());
+    let mut timelines = Timelines::new(host, steps, trace.windows(), coverage::blind(process));
     let (mut in_sets, mut communicates) = (Vec::<Option<u64>>::new(), FxHashMap::default());
     let mut take = |timelines: &mut Timelines, timed: Timed, origin: Option<Origin>| {
         let asked = origin.map_or(Asked::Unknown, |origin| origin.asked);

@@ -2,7 +2,7 @@
 
 use super::diagnose::MIN_OPERATIONS;
 use super::units::{counted, percent, time};
-use super::{DeviceRow, Finding, FindingKind, Summary, Usage, meaning, names};
+use super::{DeviceRow, Finding, FindingKind, Summary, Usage, coverage, meaning, names};
 use crate::import::Filter;
 
 /// A device that works for this share of its span sets the pace.
@@ -26,8 +26,22 @@ pub fn verdict(summary: &Summary, filter: &Filter) -> Vec<String> {
         let missing = counted(dropped, "event is", "events are");
         lines.push(format!("{missing} missing, so work is undercounted and a gap may not be real."));
     }
+    let (pauses, windows) = (coverage::pauses(&summary.process), coverage::timing_windows(&summary.process));
+    if !pauses.is_empty() {
+        let (times, paused) = (counted(pauses.len() as u64, "time", "times"), time(coverage::total_ns(&pauses)));
+        lines.push(format!(
+            "The recording was paused {times}, for {paused} in all, which counts as neither busy nor idle."
+        ));
+    }
+    let in_windows = !windows.is_empty() && !working.is_empty();
+    if in_windows {
+        let (number, timed) = (counted(windows.len() as u64, "window", "windows"), time(coverage::total_ns(&windows)));
+        lines.push(format!(
+            "Device timing ran in {number}, for {timed} in all. Work outside is counted, and not timed."
+        ));
+    }
     let untimed = summary.kernels.iter().map(|row| row.ran.count.saturating_sub(row.ran.timed));
-    if let (untimed @ 1.., false) = (untimed.fold(0, u64::saturating_add), working.is_empty()) {
+    if let (untimed @ 1.., false) = (untimed.fold(0, u64::saturating_add), working.is_empty() || in_windows) {
         lines.push(format!("{} no device time.", counted(untimed, "kernel has", "kernels have")));
     }
     if filtered && !working.is_empty() {
@@ -54,7 +68,8 @@ fn timed(summary: &Summary, working: &[(&DeviceRow, Usage)], filter: &Filter) ->
     }];
     // What comes before the first operation and after the last is not idle time, and may be most of the run.
     let longest_ns = working.iter().map(|(_, usage)| usage.span_ns()).max().unwrap_or(0);
-    let traced_ns = summary.duration_ns().filter(|&traced_ns| !filtered && longest_ns < traced_ns / 2);
+    let saw_all = summary.process.pauses.is_empty() && coverage::timing_windows(&summary.process).is_empty();
+    let traced_ns = summary.duration_ns().filter(|&traced_ns| saw_all && !filtered && longest_ns < traced_ns / 2);
     lines.extend(traced_ns.map(|traced_ns| {
         format!(
             "That is only {} of the {} traced: before and after it, the GPU had no work.",
@@ -112,10 +127,10 @@ fn bound_by(summary: &Summary, whole_run: bool) -> Option<String> {
 fn untimed(summary: &Summary) -> Vec<String> {
     let mut lines = vec![
         "The trace has no device times, so it cannot tell when the GPU idled. \
-         `gputap run --device-timing cupti` or `events` records them."
+         `gputap run --device-timing cupti` or `events` records them, and `gputap time` asks a running job for some."
             .into(),
     ];
-    let (waited_ns, traced_ns) = (summary.calls.wait.host_ns, summary.duration_ns().unwrap_or(0));
+    let (waited_ns, traced_ns) = (summary.calls.wait.host_ns, summary.recorded_ns().unwrap_or(0));
     if 0 < waited_ns && waited_ns <= traced_ns {
         lines.push(format!(
             "The host waited for the GPU for {} of {}.",

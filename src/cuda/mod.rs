@@ -10,9 +10,13 @@ mod nvtx;
 pub mod probe;
 mod timing;
 
-pub use attach::{Attachment, Choice, Options, Sources, attach, choice, configure, is_hooked, note_hooks};
+pub use attach::{
+    Attachment, Choice, Options, Sources, attach, attach_recording, choice, configure, is_hooked, note_hooks,
+};
 pub use cupti::library::is_cupti;
-pub use holder::{collect_device_times, collect_last_device_times, in_forked_child, program_used_cupti};
+pub use holder::{
+    collect_device_times, collect_last_device_times, forget_past_subscribers, in_forked_child, program_used_cupti,
+};
 pub use nvtx::attach as attach_nvtx;
 pub use timing::{lost as lost_device_times, why_off as why_no_device_times};
 

@@ -199,7 +199,7 @@ impl Ledger {
             MemoryChange { device, stream, kind, address: key.address(), bytes, allocated, reserved, stack, refused };
         let (demand, now) = (demand::now(), clock::now());
         let event = super::event(now, now, What::Memory(change));
-        if demand.of(Sink::Recorder) {
+        if demand.of(Sink::Recording) {
             recorder::record(Record::of(&event));
         }
         if refused > 0 {

@@ -125,7 +125,8 @@ fn tell(audience: Audience, phase: Phase, event: Event, details: Details) -> Aud
 /// Publishes an event whose times are known: device work, or a call that a runtime reports afterwards.
 pub fn publish(begin: Nanos, end: Nanos, what: What, details: &Details) {
     let (demand, event) = (demand::now(), event(begin, end, what));
-    if demand.of(Sink::Recorder) {
+    // The times of the last work before a pause come in during it.
+    if demand.of(Sink::Recorder) || recorder::control::paused_since().is_some_and(|since| begin < since) {
         recorder::record(Record::of(&event));
     }
     if demand.of(Sink::Listeners) {
@@ -159,7 +160,7 @@ pub fn range(range: Range, text: &CStr) {
 
 /// Names a thread or a stream in the trace.
 pub fn label(subject: Subject, text: &[u8]) {
-    if demand::now().of(Sink::Recorder) {
+    if demand::now().of(Sink::Recording) {
         recorder::record(Record::label(subject, clock::ticks(), text));
     }
 }

@@ -28,6 +28,8 @@ pub struct Process {
     pub timing: Vec<Timing>,
     /// None unless `--keep` has trimmed the trace.
     pub window: Option<Box<Window>>,
+    /// In order. Calls and ranges went unrecorded in them, and memory changes did not.
+    pub pauses: Vec<Pause>,
     /// Events that are known to be missing.
     pub dropped: u64,
     /// The calls that had begun and not returned when the trace ends.
@@ -114,6 +116,13 @@ pub struct DeviceInfo {
     /// As `nvidia-smi -L` prints it.
     pub uuid: String,
     pub memory_bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pause {
+    pub since: Nanos,
+    /// None if the trace ends in it.
+    pub until: Option<Nanos>,
 }
 
 /// From `since` on, device times come from `mode`.

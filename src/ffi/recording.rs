@@ -7,7 +7,7 @@ use std::path::Path;
 use parking_lot::Mutex;
 
 use super::arguments::{self, growable};
-use super::sources::{GputapSources, attach};
+use super::sources::{GputapSources, sources};
 use super::status::*;
 use crate::cuda::{self, Attachment};
 use crate::{preload, recorder};
@@ -50,7 +50,8 @@ pub unsafe extern "C" fn gputapStartRecording(options: *const GputapRecordingOpt
             (options, output, ring_dir)
         };
         let settings = preload::settings(path(output), ring_dir.map(path)).map_err(invalid)?;
-        let attachment = attach(options.sources, true)?;
+        let attachment =
+            cuda::attach_recording(sources(options.sources)?).map_err(|why| Error(GPUTAP_ERROR_NO_SOURCE, why))?;
         recorder::start(settings)?;
         let _earlier = ATTACHMENT.lock().replace(attachment);
         Ok(())

@@ -37,7 +37,7 @@ impl Definitions {
 /// Something that events refer to. It is written before them, and is never dropped.
 #[derive(Clone, PartialEq, Message)]
 pub struct Definition {
-    #[prost(oneof = "Defined", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9")]
+    #[prost(oneof = "Defined", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10")]
     pub defined: Option<Defined>,
 }
 
@@ -63,6 +63,17 @@ pub enum Defined {
     /// A later one with the same id says more, and takes its place.
     #[prost(message, tag = "9")]
     Communicator(Communicator),
+    /// A pause comes twice: as it begins, and with its end.
+    #[prost(message, tag = "10")]
+    Pause(Pause),
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Pause {
+    #[prost(uint64, tag = "1")]
+    pub since: u64,
+    #[prost(uint64, tag = "2")]
+    pub until: u64,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -19,6 +19,7 @@ pub mod reader;
 pub mod record;
 #[cfg(feature = "cli")]
 pub mod recover;
+pub mod request;
 pub mod ring;
 #[cfg(feature = "cli")]
 pub mod snapshot;

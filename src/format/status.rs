@@ -5,7 +5,7 @@
 
 use prost::Message;
 
-use super::meta::Name;
+use super::meta::{Name, Timing};
 use crate::event::Communicator;
 
 /// The heartbeat. The latest one counts. One that is made from a ring has only the first four fields.
@@ -35,9 +35,19 @@ pub struct Status {
     /// Those that the records in this block refer to.
     #[prost(message, repeated, tag = "9")]
     pub names: Vec<Name>,
-    /// Since when the recording has been paused. Totals and streams stand still meanwhile.
+    /// Since when the recording has been paused. Streams, and all totals but those of memory, stand still meanwhile.
     #[prost(uint64, tag = "10")]
     pub paused_since: u64,
+    /// The id of the latest [request](super::request), and when it was carried out.
+    #[prost(fixed64, tag = "11")]
+    pub answered: u64,
+    #[prost(uint64, tag = "12")]
+    pub answered_at: u64,
+    /// The latest change of device timing.
+    #[prost(message, optional, tag = "13")]
+    pub timing: Option<Timing>,
+    #[prost(bool, tag = "14")]
+    pub simulated: bool,
 }
 
 /// A quiet process's heartbeats take each other's place, within this distance of the file's end.

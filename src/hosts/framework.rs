@@ -46,7 +46,7 @@ pub struct Profile {
 impl Profile {
     pub fn start() -> Self {
         // What had CUPTI before and has given it up is not this profile's tracer.
-        cuda::program_used_cupti();
+        cuda::forget_past_subscribers();
         let hooked = cuda::is_hooked();
         // This only tries CUPTI, so that a profile without it still has its ranges. Our tracer makes its own claim.
         let may_take = !hooked && KNOWN_TRACERLESS.load(Relaxed) && !MAY_HAVE_TRACER.load(Relaxed);

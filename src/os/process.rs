@@ -36,6 +36,12 @@ pub fn identity(job: &Job) -> Identity {
     }
 }
 
+/// The user whose files this process makes.
+pub fn user() -> u32 {
+    // SAFETY: the call has no arguments and cannot fail.
+    unsafe { libc::geteuid() }
+}
+
 /// `<host>-<pid>`, fit to be a file's name.
 pub fn file_stem() -> String {
     let host = host_name().replace(|letter: char| !letter.is_ascii_alphanumeric() && !"-_.".contains(letter), "_");

@@ -98,7 +98,7 @@ pub fn record_as_asked() {
     match variables.output.as_deref().map(|folder| variables::settings(folder, None)) {
         None => {}
         Some(Err(why)) => os::say(format_args!("{why}; the program runs on untraced")),
-        Some(Ok(settings)) => match cuda::attach(cuda::Sources::Cuda, true) {
+        Some(Ok(settings)) => match cuda::attach_recording(cuda::Sources::Cuda) {
             Err(why) => os::say(format_args!("{why}; the program runs on untraced")),
             Ok(attachment) => {
                 recorder::arm(settings);

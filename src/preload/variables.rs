@@ -38,6 +38,7 @@ pub fn get() -> &'static Variables {
             cuda: cuda::Options {
                 timing: var("GPUTAP_DEVICE_TIMING").map(|mode| mode.to_string_lossy().into()),
                 cupti: var("GPUTAP_CUPTI").map(|path| fixed(path.into())),
+                bounded: var("GPUTAP_KEEP").is_some(),
             },
             marks: match var("GPUTAP_PROGRESS_MARKS").as_ref().and_then(|choice| choice.to_str()) {
                 Some("on") => When::Always,

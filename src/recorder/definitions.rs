@@ -27,6 +27,9 @@ pub struct Table {
     binaries: HashMap<Binary, u32>,
     others: HashSet<Vec<u8>>,
     log: Vec<u8>,
+    /// What every status block repeats.
+    timing: Option<meta::Timing>,
+    simulated: bool,
 }
 
 pub(super) static TABLE: ForkMutex<Lazy<Table>> = ForkMutex::new(Lazy::new(Table::default));
@@ -110,12 +113,23 @@ pub(super) fn binary(binary: Binary) -> u32 {
 
 /// Adds anything that has no id, unless it is there already. Returns whether it was new.
 pub fn define(defined: Defined) -> bool {
-    let (encoded, mut table) = (encode(defined), table());
+    let (encoded, mut table) = (encode(defined.clone()), table());
+    match defined {
+        Defined::Timing(timing) => table.timing = Some(timing),
+        Defined::Driver(driver) => table.simulated |= driver.simulated,
+        _ => {}
+    }
     let new = table.others.insert(encoded.clone());
     if new {
         table.append(&encoded);
     }
     new
+}
+
+/// The latest change of device timing, and whether the driver is the simulator.
+pub(super) fn timing_and_simulation() -> (Option<meta::Timing>, bool) {
+    let table = table();
+    (table.timing.clone(), table.simulated)
 }
 
 /// The names and graphs so far.

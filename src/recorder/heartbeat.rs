@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::definitions;
 use super::progress::PROGRESS;
+use super::{control, definitions};
 use crate::event::NameId;
 use crate::format::meta::Name;
 use crate::format::record::{self, Naming};
@@ -13,6 +13,7 @@ use crate::os::clock;
 pub fn complete(status: Status, totals: &Totals) -> Status {
     let (wall_offset_ns, streams) = (Some(clock::wall_offset_ns()), PROGRESS.lock().streams());
     let mut status = Status { wall_offset_ns, totals: Some(totals.clone()), streams, ..status };
+    control::add_to(&mut status);
     status.names = names_in(&status);
     status
 }

@@ -1,5 +1,6 @@
 //! Keeps events beyond the life of their process: a ring that threads append to, and a thread that writes it out.
 
+pub mod control;
 pub mod definitions;
 mod heartbeat;
 mod keep;
@@ -62,6 +63,8 @@ fn enter(state: &mut State, next: State) {
     let recording = if let State::On(recording) = next { ptr::from_ref(recording).cast_mut() } else { ptr::null_mut() };
     CURRENT.store(recording, Release);
     UNHURRIED.store(if EXITING.load(Relaxed) { ptr::null_mut() } else { recording }, Release);
+    control::reset();
+    demand::set(Sink::Recording, !matches!(next, State::Off));
     demand::set(Sink::Recorder, !matches!(next, State::Off));
     *state = next;
 }

@@ -47,7 +47,7 @@ per_thread!(fn with_seen(Seen));
 /// The caller's stack, if a trace is being recorded.
 pub fn here() -> StackId {
     let depth = DEPTH.load(Relaxed);
-    if depth == 0 || !demand::now().of(Sink::Recorder) {
+    if depth == 0 || !demand::now().of(Sink::Recording) {
         return StackId::NONE;
     }
     with_seen(|seen| {

@@ -11,7 +11,7 @@ use super::output::{DEFINITION_BYTES_PER_BLOCK, Output};
 use super::past::Past;
 use super::recording::{LOST, RUNNING, Recording, STOPPING, WRITTEN};
 use super::shared_memory::knot;
-use super::{definitions, heartbeat};
+use super::{control, definitions, heartbeat};
 use crate::event::{Identity, Nanos};
 use crate::format::batch::Batch;
 use crate::format::block;
@@ -75,6 +75,9 @@ impl Writer {
         let recording = self.recording;
         loop {
             let (request, phase) = (recording.asked.get(), recording.phase.load(Acquire));
+            if phase == RUNNING && control::obey(recording) {
+                self.last_heartbeat = None;
+            }
             self.round(phase != RUNNING);
             if phase == STOPPING {
                 return self.output.close();
@@ -97,6 +100,7 @@ impl Writer {
         }
         if let Some(past) = &mut self.past {
             past.begin_round(os::clock::now(), self.recording.settings.census, ring.dropped());
+            control::paused_since().inspect(|_| past.pause());
         }
         let pending = ring.pending(|_| 0);
         // Both come after the look at the ring, so that they cover every record in it.

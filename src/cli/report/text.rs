@@ -8,7 +8,9 @@ use cudarc::driver::sys::CUresult;
 
 use super::{Entry, Report, answer, direction, ending, table};
 use crate::analysis::units::{UNKNOWN, bytes, count, counted, rate, share, time, time_if_known};
-use crate::analysis::{CopyRow, DeviceRow, GapRow, KernelRow, RangeRow, StepRow, Summary, Usage, WaitRow, names};
+use crate::analysis::{
+    CopyRow, DeviceRow, GapRow, KernelRow, RangeRow, StepRow, Summary, Usage, WaitRow, coverage, names,
+};
 use crate::cli::terminal::inert;
 use crate::event::{Ending, Op, Process, demangle};
 
@@ -133,9 +135,20 @@ fn facts(out: &mut dyn Write, entry: &Entry) -> io::Result<()> {
     }
     if !entry.imported {
         fact("Ended", ending(process).1)?;
-        for (index, (mode, reason)) in entry.timing().into_iter().enumerate() {
+        // Windows can repeat the same two changes without end.
+        let mut told = HashSet::new();
+        for (index, (mode, reason)) in entry.timing().into_iter().filter(|&change| told.insert(change)).enumerate() {
             let reason = if reason.is_empty() { String::new() } else { format!(": {reason}") };
             fact(if index == 0 { "Device timing" } else { "  then" }, &format!("{mode}{reason}"))?;
+        }
+    }
+    for (label, spans) in [("Timed", coverage::timing_windows(process)), ("Paused", coverage::pauses(process))] {
+        let earlier = spans.len().saturating_sub(MAX_GAPS);
+        if earlier > 0 {
+            fact(label, &format!("{} before these", counted(earlier as u64, "time", "times")))?;
+        }
+        for span in &spans[earlier..] {
+            fact(label, &format!("for {}, from {}", time(span.duration_ns()), time(span.begin.since(summary.origin))))?;
         }
     }
     for open in &process.open_calls {

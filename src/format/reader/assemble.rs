@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use prost::Message;
 
+use super::pauses::Cuts;
 use super::window::Carried;
 use crate::event::*;
 use crate::format::batch::Packed;
@@ -26,6 +27,7 @@ pub struct Assembler {
     /// For each name id of the file, its id in `process.names`.
     ids: Vec<NameId>,
     started: bool,
+    cuts: Cuts,
     /// When the previous block was written, if it was a heartbeat.
     last_beat: Option<u64>,
     lacks_names: bool,
@@ -128,7 +130,7 @@ impl Assembler {
                 if let Some(carried) = &mut self.carried {
                     carried.add(&event);
                 }
-                visit(&event, &self.process);
+                self.cuts.pass(&event, &self.process.pauses, |event| visit(event, &self.process));
             }
             Decoded::Label(Subject::Thread(thread), name) => drop(self.process.thread_names.insert(thread, name)),
             Decoded::Label(Subject::Stream(stream), name) => drop(self.process.stream_names.insert(stream, name)),
@@ -175,6 +177,15 @@ impl Assembler {
             }
             Defined::Binary(numbered) => drop(self.process.binaries.insert(numbered.id, numbered.binary)),
             Defined::Communicator(one) => drop(self.process.communicators.insert(CommunicatorId(one.id), one)),
+            // A forked child's definitions begin with its parent's.
+            Defined::Pause(meta::Pause { since, .. }) if since < self.process.identity.recording_since => {}
+            Defined::Pause(meta::Pause { since, until }) => {
+                let (since, pauses) = (Nanos(since), &mut self.process.pauses);
+                pauses.pop_if(|last| last.since == since);
+                if pauses.last().is_none_or(|last| last.until.is_some_and(|until| until <= since)) {
+                    pauses.push(Pause { since, until: (until != 0).then_some(Nanos(until).max(since)) });
+                }
+            }
             Defined::Note(note) => self.warn(note),
             Defined::Timing(meta::Timing { since, mode, reason }) => {
                 let modes = [TimingMode::Cupti, TimingMode::Events];
@@ -205,7 +216,8 @@ impl Assembler {
         self.process.warnings.push(warning);
     }
 
-    pub fn finish(mut self, unwritten: u64) -> Process {
+    pub fn finish(mut self, unwritten: u64, visit: &mut impl FnMut(&Event, &Process)) -> Process {
+        self.cuts.finish(&self.process.pauses, |event| visit(event, &self.process));
         self.process.window = self.carried.map(|carried| carried.finish(&self.process).into());
         let Damage { blocks, bytes, events } = self.damage;
         let (ring_full, unknown) = (self.process.dropped, self.unknown_events);

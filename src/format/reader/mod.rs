@@ -2,6 +2,7 @@
 
 mod assemble;
 pub mod life;
+mod pauses;
 pub mod still;
 pub mod tail;
 mod window;
@@ -67,7 +68,7 @@ fn assemble(
         }
         None => {}
     }
-    Ok(assembler.finish(unwritten))
+    Ok(assembler.finish(unwritten, visit))
 }
 
 /// Appends a dead process's ring to its file and deletes the ring, so that the file stands alone.

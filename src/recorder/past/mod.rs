@@ -72,6 +72,12 @@ impl Past {
         self.holdings.begin_round(self.rounds[0], census, dropped);
     }
 
+    /// A pause ends the open ranges, whose closing edges may go unseen.
+    pub fn pause(&mut self) {
+        self.gap.0 = self.rounds[1];
+        self.thin_out_pushed(self.gap.0);
+    }
+
     pub fn end_round(&mut self) {
         self.holdings.end_round();
     }

@@ -2,14 +2,17 @@
 //!
 //! That thread may block inside CUDA during a hang, so it is not the writer, and nobody waits for it for long.
 
+mod standing;
+
 use std::sync::Mutex;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, fence};
 use std::time::{Duration, Instant};
 
 use once_cell::race::OnceBox;
 
-use super::attach::{self, Choice};
+use self::standing::{Rival, Stage};
+use super::attach::{self, Choice, Claim, Want};
 use super::cupti::library::{self, Cupti};
 use super::timing::{self, Done, Publisher, events};
 use super::{cupti, driver};
@@ -28,25 +31,25 @@ const LONGEST_WAIT: Duration = Duration::from_secs(30);
 
 struct Held {
     session: Option<cupti::Session>,
-    /// None while nobody wants device times.
-    mode: Option<TimingMode>,
+    mode: TimingMode,
+    /// What `mode` is the answer to, so that what has failed is not tried at every call.
+    answers: Want,
+    /// Why there are no device times, as the trace was last told.
+    why_off: Option<String>,
     /// What is collected and not yet published.
     done: Vec<Done>,
     has_exit_handler: bool,
 }
 
-static HELD: Mutex<Held> = Mutex::new(Held { session: None, mode: None, done: Vec::new(), has_exit_handler: false });
-/// The program has reached for CUPTI itself, so it is not ours any more.
-static YIELDED: AtomicBool = AtomicBool::new(false);
-/// The program is subscribed to CUPTI now, and it has been at some time since somebody last asked.
-static SUBSCRIBED: AtomicBool = AtomicBool::new(false);
-static WAS_SUBSCRIBED: AtomicBool = AtomicBool::new(false);
-static EXITING: AtomicBool = AtomicBool::new(false);
-/// This process was forked from one that was using CUDA, which does not work in a child.
-static INHERITED: AtomicBool = AtomicBool::new(false);
+static HELD: Mutex<Held> = Mutex::new(Held {
+    session: None,
+    mode: TimingMode::Off,
+    answers: Want::NOTHING,
+    why_off: None,
+    done: Vec::new(),
+    has_exit_handler: false,
+});
 
-/// It was forked from one that held CUPTI and had not yet started the driver.
-static FORKED: AtomicBool = AtomicBool::new(false);
 static LOADING: AtomicBool = AtomicBool::new(false);
 /// One call has waited in vain for timing to start, so the next ones do not wait.
 static GAVE_UP: AtomicBool = AtomicBool::new(false);
@@ -63,21 +66,21 @@ type Loaded = Result<&'static Cupti, String>;
 
 /// Gets the program's calls from CUPTI, and starts device timing if that is claimed too.
 pub fn take_calls() -> Result<(), String> {
-    if INHERITED.load(SeqCst) || EXITING.load(SeqCst) {
+    if !Stage::now().allows_cuda() {
         return Err("the process is exiting, or was forked from one that used CUDA".into());
     }
     let cupti = library::load(attach::chosen_cupti());
-    take_what_is_claimed(&mut lock(&HELD), &cupti)
+    take_what_is_claimed(&mut lock(&HELD), attach::wanted(), &cupti)
 }
 
 /// Starts device timing from inside a traced call, which waits only so long: a call that gives up goes untimed.
 pub fn take_times() {
     static LOADED: OnceBox<Loaded> = OnceBox::new();
-    if INHERITED.load(SeqCst) || EXITING.load(SeqCst) {
+    if !Stage::now().allows_cuda() {
         return timing::set_mode(TimingMode::Off);
     }
-    let unneeded = Err(String::new());
-    let needs_cupti = matches!(attach::choice(), Choice::Auto | Choice::Cupti) && !YIELDED.load(SeqCst);
+    let (want, unneeded) = (attach::wanted(), Err(String::new()));
+    let needs_cupti = want.mode() == TimingMode::Cupti && Rival::now() == Rival::Absent;
     if needs_cupti && LOADED.get().is_none() && !LOADING.swap(true, SeqCst) {
         let load = || drop(LOADED.set(library::load(attach::chosen_cupti()).into()));
         if let Err(error) = loader::aside(Duration::ZERO, load) {
@@ -89,7 +92,7 @@ pub fn take_times() {
         if let Some(cupti) = if needs_cupti { LOADED.get() } else { Some(&unneeded) }
             && let Ok(mut held) = HELD.try_lock()
         {
-            return drop(take_what_is_claimed(&mut held, cupti));
+            return drop(take_what_is_claimed(&mut held, want, cupti));
         }
         if start.elapsed() > START_LIMIT || GAVE_UP.load(SeqCst) {
             return GAVE_UP.store(true, SeqCst);
@@ -99,10 +102,10 @@ pub fn take_times() {
 }
 
 /// Starts whatever is claimed and not yet running. It fails only if calls are claimed and cannot be had.
-fn take_what_is_claimed(held: &mut Held, cupti: &Loaded) -> Result<(), String> {
+fn take_what_is_claimed(held: &mut Held, want: Want, cupti: &Loaded) -> Result<(), String> {
     let _untraced = Untraced::enter();
     GAVE_UP.store(false, SeqCst);
-    if FORKED.swap(false, SeqCst) {
+    if Stage::Forked.becomes(Stage::Running) {
         // The subscription is the parent's, and so is any thread that CUPTI started for it.
         held.stop_times();
         held.session = None;
@@ -110,16 +113,25 @@ fn take_what_is_claimed(held: &mut Held, cupti: &Loaded) -> Result<(), String> {
     if attach::calls_are_claimed() {
         held.session(cupti)?;
     }
-    if attach::times_are_claimed() && held.mode.is_none() {
-        let (mode, reason) = held.start_times(cupti);
+    if held.mode == TimingMode::Off && held.answers != want && want.needs_answer() {
+        let (mode, reason) = held.start_times(want, cupti);
+        // Whoever asked for a window waits for word of it, even if that is the same as last time.
+        held.why_off.take_if(|_| want.window.is_some());
         held.change_mode(mode, reason);
+        held.answers = want;
     }
-    timing::set_mode(held.mode.unwrap_or_default());
+    timing::set_mode(held.mode);
+    // A request that came meanwhile must not be forgotten.
+    fence(SeqCst);
+    if attach::wanted() != want {
+        timing::start_at_next_call();
+    }
     if held.is_busy() && !THREAD_RUNS.swap(true, SeqCst) {
         if let Err(error) = os::thread::spawn(c"gputap-timing", serve) {
             THREAD_RUNS.store(false, SeqCst);
             held.stop_times();
             held.change_mode(TimingMode::Off, format!("a thread could not be started: {error}"));
+            held.answers = want;
         }
         if !std::mem::replace(&mut held.has_exit_handler, true) {
             os::process::at_exit(at_exit);
@@ -130,11 +142,11 @@ fn take_what_is_claimed(held: &mut Held, cupti: &Loaded) -> Result<(), String> {
 
 impl Held {
     fn is_busy(&self) -> bool {
-        self.session.is_some() || self.mode.is_some_and(|mode| mode != TimingMode::Off)
+        self.session.is_some() || self.mode != TimingMode::Off
     }
 
     fn session(&mut self, cupti: &Loaded) -> Result<&mut cupti::Session, String> {
-        if YIELDED.load(SeqCst) {
+        if Rival::now() != Rival::Absent {
             return Err("the program's own profiler has CUPTI".into());
         }
         let start = || {
@@ -147,35 +159,38 @@ impl Held {
         Ok(self.session.insert(session))
     }
 
-    fn start_times(&mut self, cupti: &Loaded) -> (TimingMode, String) {
-        let choice = attach::choice();
-        let started = match choice {
-            Choice::Off => return (TimingMode::Off, "it was switched off".into()),
-            Choice::Events => return (TimingMode::Events, "it was asked for".into()),
-            Choice::Auto | Choice::Cupti => {
-                self.session(cupti).and_then(|session| session.start_times().map(|()| session.cupti))
-            }
+    fn start_times(&mut self, want: Want, cupti: &Loaded) -> (TimingMode, String) {
+        let asked = if want.window.is_some() { "a window was asked for" } else { "it was asked for" };
+        let started = match want.mode() {
+            TimingMode::Off => return (TimingMode::Off, want.why_not().into()),
+            TimingMode::Events => return (TimingMode::Events, asked.into()),
+            TimingMode::Cupti => self.session(cupti).and_then(|session| session.start_times().map(|()| session.cupti)),
         };
-        match started {
-            Ok(cupti) if choice == Choice::Cupti => {
-                (TimingMode::Cupti, format!("it was asked for, and is {}", cupti.path.display()))
-            }
-            Ok(cupti) => (TimingMode::Cupti, format!("{} is present and was free", cupti.path.display())),
+        let insists = want.window.is_none() && want.claim == Claim::Chosen(Choice::Cupti);
+        match started.map(|cupti| cupti.path.display()) {
+            Ok(path) if insists => (TimingMode::Cupti, format!("{asked}, and is {path}")),
+            Ok(path) if want.window.is_some() => (TimingMode::Cupti, format!("{asked}, and CUPTI is {path}")),
+            Ok(path) => (TimingMode::Cupti, format!("{path} is present and was free")),
             Err(why) => {
-                if choice == Choice::Cupti {
+                if insists {
                     os::say(format_args!("no device times: {why}; the program runs on, and host calls are recorded"));
                 }
                 self.release_session();
-                (TimingMode::Off, format!("{why}. --device-timing events needs no CUPTI"))
+                let flag = if want.window.is_some() { "gputap time --mode" } else { "--device-timing" };
+                (TimingMode::Off, format!("{why}. {flag} events needs no CUPTI"))
             }
         }
     }
 
     fn change_mode(&mut self, mode: TimingMode, reason: String) {
-        self.mode = Some(mode);
+        self.mode = mode;
         timing::set_mode(mode);
         timing::note_mode(mode, &reason);
-        definitions::define(Defined::Timing(meta::Timing { since: clock::now().0, mode: mode as u32, reason }));
+        let why_off = (mode == TimingMode::Off).then(|| reason.clone());
+        if why_off.is_none() || why_off != self.why_off {
+            definitions::define(Defined::Timing(meta::Timing { since: clock::now().0, mode: mode as u32, reason }));
+        }
+        self.why_off = why_off;
     }
 
     fn collect(&mut self) {
@@ -191,25 +206,30 @@ impl Held {
             session.stop_times(&mut self.done);
         }
         events::stop(&mut self.done);
-        self.mode = None;
+        (self.mode, self.answers) = (TimingMode::Off, Want::NOTHING);
     }
 
     /// Calls that come from CUPTI go on to the very end, since programs free their memory as they exit.
     fn release_session(&mut self) {
-        if self.mode != Some(TimingMode::Cupti) && !attach::calls_are_claimed() {
+        if self.mode != TimingMode::Cupti && !attach::calls_are_claimed() {
             self.session = None;
         }
     }
 
     fn round(&mut self) -> Vec<Done> {
-        if attach::times_are_claimed() && !EXITING.load(SeqCst) {
+        let want = if Stage::now() == Stage::Exiting { Want::NOTHING } else { attach::wanted() };
+        if want == Want::NOTHING {
+            self.stop_times();
+        } else if self.mode == TimingMode::Off || want.allows(self.mode) {
             self.collect();
         } else {
             self.stop_times();
-            // A claim that came meanwhile must not be forgotten.
-            if attach::times_are_claimed() {
-                timing::start_at_next_call();
-            }
+            self.change_mode(TimingMode::Off, want.why_not().into());
+        }
+        // A claim that came meanwhile must not be forgotten.
+        fence(SeqCst);
+        if self.mode == TimingMode::Off && Stage::now().allows_cuda() && attach::wanted() != self.answers {
+            timing::start_at_next_call();
         }
         self.release_session();
         std::mem::take(&mut self.done)
@@ -224,9 +244,9 @@ fn serve() {
         let done = lock(&HELD).round();
         publisher.publish(done);
         let held = lock(&HELD);
-        if held.mode.is_none_or(|mode| mode == TimingMode::Off)
+        if held.mode == TimingMode::Off
             && held.done.is_empty()
-            && (held.session.is_none() || EXITING.load(SeqCst))
+            && (held.session.is_none() || Stage::now() == Stage::Exiting)
         {
             THREAD_RUNS.store(false, SeqCst);
             return ANSWERED.set(ASKED.get());
@@ -269,36 +289,43 @@ pub fn collect_last_device_times() {
 
 /// It is registered after the driver has started, so it runs before the driver shuts down.
 extern "C" fn at_exit() {
-    EXITING.store(true, SeqCst);
+    if !is_inherited() {
+        Stage::Exiting.set();
+    }
     collect_device_times();
 }
 
 /// The program is about to use CUPTI. It finds it free, with nothing of ours left in it, and keeps it for good.
 pub fn step_aside() {
-    if YIELDED.load(SeqCst) || INHERITED.load(SeqCst) {
+    if Rival::now() != Rival::Absent || is_inherited() {
         return;
     }
     let mut held = lock(&HELD);
-    if held.mode == Some(TimingMode::Cupti) {
+    if held.mode == TimingMode::Cupti {
         held.stop_times();
+        held.answers = attach::wanted();
         held.change_mode(
             TimingMode::Off,
             "the program's own profiler took CUPTI; host calls are still recorded".into(),
         );
     }
     held.session = None;
-    YIELDED.store(true, SeqCst);
+    Rival::Absent.becomes(Rival::Unsubscribed);
     hurry();
 }
 
 pub fn note_subscriber(subscribed: bool) {
-    SUBSCRIBED.store(subscribed, SeqCst);
-    WAS_SUBSCRIBED.fetch_or(subscribed, SeqCst);
+    if subscribed { Rival::Subscribed.set() } else { _ = Rival::Subscribed.becomes(Rival::LatelySubscribed) }
 }
 
-/// Whether the program has been subscribed to CUPTI, as XLA's tracer is, at any time since this was last asked.
+/// From now on, a subscription that the program has given up does not count for [`program_used_cupti`].
+pub fn forget_past_subscribers() {
+    Rival::LatelySubscribed.becomes(Rival::Unsubscribed);
+}
+
+/// Whether the program has been subscribed to CUPTI, as XLA's tracer is.
 pub fn program_used_cupti() -> bool {
-    WAS_SUBSCRIBED.swap(SUBSCRIBED.load(SeqCst), SeqCst)
+    matches!(Rival::now(), Rival::Subscribed | Rival::LatelySubscribed)
 }
 
 pub fn in_forked_child() {
@@ -308,10 +335,14 @@ pub fn in_forked_child() {
     let busy = HELD.try_lock().map(|held| held.is_busy()).ok();
     if busy != Some(false) {
         timing::set_mode(TimingMode::Off);
-        (if busy.is_some() && !driver::contexts::any_seen() { &FORKED } else { &INHERITED }).store(true, SeqCst);
+        if busy.is_some() && !driver::contexts::any_seen() {
+            Stage::Running.becomes(Stage::Forked);
+        } else {
+            Stage::Inherited.set();
+        }
     }
 }
 
 pub fn is_inherited() -> bool {
-    INHERITED.load(SeqCst)
+    Stage::now() == Stage::Inherited
 }
