@@ -14,6 +14,7 @@ mod finding;
 mod habits;
 mod host;
 mod join;
+pub mod live;
 mod meaning;
 pub mod memory;
 pub mod names;

@@ -10,6 +10,7 @@ mod doctor;
 mod export;
 mod input;
 mod install;
+mod live;
 mod memory;
 mod progress;
 mod report;
@@ -44,6 +45,16 @@ enum Command {
     Memory(memory::Arguments),
     /// Copy the trace of a running, frozen or dead job into a folder that stands alone
     Snapshot(snapshot::Arguments),
+    /// Show what a running job's processes and devices are doing
+    Top(live::top::Arguments),
+    /// Give the same figures in Prometheus's text format
+    Metrics(live::metrics::Arguments),
+    /// Pause the recording of a running job. The job itself runs on
+    Pause(live::control::Targets),
+    /// End a pause
+    Resume(live::control::Targets),
+    /// Have a running job time its devices' work for a while
+    Time(live::control::TimeArguments),
     /// Convert a trace for another tool
     Export(export::Arguments),
     /// Install the libraries, the headers, and files for pkg-config and CMake
@@ -68,6 +79,11 @@ pub fn main() -> ExitCode {
         Command::Diff(arguments) => return diff::main(&arguments).map_err(terminal::say).unwrap_or(ExitCode::FAILURE),
         Command::Memory(arguments) => memory::main(&arguments),
         Command::Snapshot(arguments) => snapshot::main(&arguments),
+        Command::Top(arguments) => live::top::main(&arguments),
+        Command::Metrics(arguments) => live::metrics::main(&arguments),
+        Command::Pause(targets) => live::control::pause(&targets),
+        Command::Resume(targets) => live::control::resume(&targets),
+        Command::Time(arguments) => live::control::time(&arguments),
         Command::Export(arguments) => export::main(&arguments),
         Command::Install(arguments) => install::main(&arguments),
         Command::Demo(arguments) => demo::main(arguments),
