@@ -177,13 +177,13 @@ impl Call {
     }
 
     pub fn reached(&self, point: Point) -> bool {
-        point.time <= state::now() && self.jobs.done_through(point.job)
+        point.known() <= state::now() && self.jobs.done_through(point.job)
     }
 
     /// Blocks until `point`, with the lock released.
     pub fn wait(&mut self, point: Point) {
         while !self.reached(point) {
-            self.pause(point.time);
+            self.pause(point.known());
         }
     }
 

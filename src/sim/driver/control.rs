@@ -1,4 +1,4 @@
-//! The exports that a real driver lacks: the marker, the controls for workloads, and the simulated CUPTI's way in.
+//! The exports that a real driver lacks: the marker, the controls for workloads, and the other simulated libraries' way in.
 
 use std::sync::atomic::Ordering;
 
@@ -6,7 +6,7 @@ use crate::call::{self, Export};
 use crate::log::Line;
 use crate::observer::{Driver, Identity, Object, Observer};
 use crate::prelude::*;
-use crate::{context, graph, os, state};
+use crate::{context, graph, os, state, unsettled};
 
 /// Its presence tells a tool that this driver is the simulator.
 #[unsafe(no_mangle)]
@@ -43,6 +43,12 @@ extern "C" fn gputapSimAttach(observer: &'static Observer) -> Driver {
     let _ = call::OBSERVER.set(observer);
     let settings = &state::lock().settings;
     Driver { version: settings.version, drift_ppm: settings.drift_ppm, now, identify, fault, log }
+}
+
+/// For the simulated NCCL: from now on its kernels end when `meet` says so.
+#[unsafe(no_mangle)]
+extern "C" fn gputapSimMeet(meet: unsettled::Meet) {
+    let _ = unsettled::MEET.set(meet);
 }
 
 extern "C" fn now() -> u64 {

@@ -112,7 +112,7 @@ api! { c;
         let is_timed = |event: &Event| event.timed && matches!(event.mark, Mark::At(_));
         require(is_timed(start) && is_timed(end) && start.context == end.context, INVALID_HANDLE)?;
         require(points.iter().all(|point| c.reached(*point)), NOT_READY)?;
-        let [from, to] = points.map(|point| c.device_clock(c.contexts[start.context].device, point.time) as i64);
+        let [from, to] = points.map(|point| c.device_clock(c.contexts[start.context].device, point.known()) as i64);
         out.set(((to - from) as f64 / 1e6) as f32)
     }
     12080 fn cuEventElapsedTime_v2(out: Out<f32>, start: Handle, end: Handle) {

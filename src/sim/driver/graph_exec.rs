@@ -166,7 +166,7 @@ impl Call {
     }
 
     /// Runs one node, and logs it as an object of its own.
-    fn run_node(&mut self, stream: Handle, work: &Work, origin: Origin) -> (u64, u64) {
+    fn run_node(&mut self, stream: Handle, work: &Work, origin: Origin) -> (Point, Point) {
         let launch = self.line.take();
         if let Some(class) = launch.as_ref().and(class(work)) {
             let line = self.line.insert(Line::default());
@@ -175,7 +175,7 @@ impl Call {
             line.work(work);
         }
         let (start, end) = self.execute(stream, work, origin);
-        self.note(|line| line.times(work, start, end));
+        self.note(|line| line.times(work, start.known(), end.known()));
         let node = std::mem::replace(&mut self.line, launch);
         self.note(|line| line.ran.get_or_insert_default().extend(node));
         (start, end)
@@ -205,8 +205,8 @@ impl Call {
         }
         let start = first.unwrap_or(start);
         self.note(|line| line.value("graph_id", whole.graph_id));
-        self.note(|line| line.span(start, end));
-        self.announce(stream, Detail::Graph, (start, end), whole);
+        self.note(|line| line.span(start.known(), end.known()));
+        self.announce_between(stream, Detail::Graph, [start, end], whole, None);
         self.execs[exec].done = self.streams[stream].done;
         self.wait_for_room(stream, end);
         Ok(())

@@ -4,10 +4,10 @@ use std::ffi::c_void;
 use std::sync::Arc;
 
 use crate::call::Export;
-use crate::device;
 use crate::image::Kernel;
 use crate::prelude::*;
 use crate::work::Work;
+use crate::{device, unsettled};
 
 /// `kernelParams`: a pointer to each argument.
 pub type Pointers = In<In<u8>>;
@@ -139,7 +139,9 @@ impl Call {
 
     fn launch(&mut self, function: Handle, config: (Geometry, Handle, bool), arguments: (Pointers, Extra)) -> Result {
         let (geometry, stream, cooperative) = (config.0, self.stream(config.1)?, config.2);
-        let keep = self.line.is_some() || self.streams[stream].capture.is_some();
+        let keep = self.line.is_some()
+            || self.streams[stream].capture.is_some()
+            || unsettled::meets(&self.functions.get(function)?.kernel);
         let launch = self.checked_launch(function, geometry, arguments, keep)?;
         if cooperative {
             let resident = blocks_per_multiprocessor(count(geometry.block), geometry.shared.into());

@@ -39,6 +39,7 @@ mod settings;
 mod state;
 mod status;
 mod stream;
+mod unsettled;
 mod vmm;
 mod work;
 

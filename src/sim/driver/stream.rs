@@ -30,7 +30,7 @@ pub struct Stream {
     priority: i32,
     pub done: Point,
     /// When each of the latest operations ends.
-    pub queue: VecDeque<u64>,
+    pub queue: VecDeque<Point>,
     pub capture: Option<Position>,
 }
 

@@ -1,11 +1,17 @@
 //! The devices' timeline. An operation's start and end are settled when it is submitted; nothing ticks.
+//! The exception is work that waits for other processes, which `unsettled` follows.
+
+use std::sync::Arc;
 
 use crate::copy::Transfer;
 use crate::fill::Fill;
 use crate::host_jobs::{HostFunction, Job, JobKey};
+use crate::image::Kernel;
 use crate::launch::Launch;
 use crate::observer::{CopyEnd, Detail, Operation, WaitKind};
 use crate::prelude::*;
+use crate::settings::NEVER;
+use crate::unsettled::{self, Moment};
 use crate::{call, event, state};
 
 /// From a call to the earliest start of its work.
@@ -18,11 +24,39 @@ const QUEUE_DEPTH: usize = 8192;
 pub struct Point {
     pub time: u64,
     pub job: JobKey,
+    /// Unless it is 0, the point is also no earlier than `delay` after this unsettled moment.
+    pub moment: usize,
+    pub delay: u64,
 }
 
 impl Point {
     pub fn and(self, other: Self) -> Self {
-        Self { time: self.time.max(other.time), job: self.job.max(other.job) }
+        let [first, second] = [self, other].map(Self::simplified);
+        let (time, job) = (first.time.max(second.time), first.job.max(second.job));
+        let both = Self { time, job, moment: first.moment.max(second.moment), delay: first.delay.max(second.delay) };
+        if first.moment == second.moment || first.moment.min(second.moment) == 0 {
+            return both;
+        }
+        unsettled::add(both, Moment::Later(first, second))
+    }
+
+    pub fn at(time: u64) -> Self {
+        Self { time, ..Self::default() }
+    }
+
+    /// Without its moment, if that has been settled.
+    fn simplified(self) -> Self {
+        unsettled::time(self).map_or(self, |time| Self { job: self.job, ..Self::at(time) })
+    }
+
+    fn plus(self, ns: u64) -> Self {
+        let delay = if self.moment == 0 { 0 } else { self.delay.saturating_add(ns) };
+        Self { time: self.time.saturating_add(ns), delay, ..self }
+    }
+
+    /// Its time as far as that is known now.
+    pub fn known(self) -> u64 {
+        unsettled::time(self).unwrap_or(NEVER)
     }
 }
 
@@ -62,17 +96,17 @@ impl Call {
         }
         self.use_stream(stream)?;
         let (start, end) = self.execute(stream, &work, Origin::default());
-        self.note(|line| line.times(&work, start, end));
+        self.note(|line| line.times(&work, start.known(), end.known()));
         self.wait_for_room(stream, end);
         Ok(())
     }
 
-    pub fn wait_for_room(&mut self, stream: Handle, end: u64) {
+    pub fn wait_for_room(&mut self, stream: Handle, end: Point) {
         let queue = &mut self.streams[stream].queue;
         queue.push_back(end);
         let oldest = if queue.len() > QUEUE_DEPTH { queue.pop_front() } else { None };
-        if let Some(time) = oldest.filter(|time| *time > self.last_submit) {
-            self.wait(Point { time, ..Point::default() });
+        if let Some(point) = oldest.filter(|point| point.known() > self.last_submit) {
+            self.wait(Point { job: JobKey::default(), ..point });
         }
     }
 
@@ -101,11 +135,11 @@ impl Call {
     }
 
     /// Puts work on the timeline, and gives its start and end. It never releases the lock.
-    pub fn execute(&mut self, stream: Handle, work: &Work, origin: Origin) -> (u64, u64) {
-        let mut point = self.tail(stream);
+    pub fn execute(&mut self, stream: Handle, work: &Work, origin: Origin) -> (Point, Point) {
         self.last_submit = state::now();
-        let start = point.time.max(self.last_submit + SUBMIT_NS);
-        point.time = start.saturating_add(match work {
+        let from = self.tail(stream).and(Point::at(self.last_submit + SUBMIT_NS));
+        let start = from.time;
+        let mut point = from.plus(match work {
             Work::Kernel(launch) => self.settings.kernel_ns(&launch.kernel),
             Work::Copy(transfer) => transfer.duration(),
             Work::Fill(fill) => fill.duration(),
@@ -118,6 +152,9 @@ impl Call {
             Work::Copy(transfer) => self.memory.copy(transfer),
             Work::Fill(fill) if held_back => point.job = self.jobs.add(start, Job::Fill(*fill)),
             Work::Fill(fill) => self.memory.fill(fill),
+            Work::Host(function) if from.moment != 0 => {
+                point = unsettled::add(from, Moment::Host { start: from, function: *function, job: None });
+            }
             Work::Host(function) => point.job = self.jobs.add(start, Job::Host(*function)),
             Work::WaitEvent(event) => point = point.and(self.events.get(*event).map_or(point, event::Event::point)),
             Work::RecordEvent(event) => {
@@ -127,13 +164,20 @@ impl Call {
             }
             Work::Alloc { address, bytes, device } => self.memory.back_graph_allocation(*address, *bytes, *device),
             Work::Free(address) => drop(self.release(*address)),
-            Work::Kernel(_) | Work::Child(_) | Work::Empty => {}
+            Work::Kernel(launch) => {
+                if let Some(plan) = unsettled::plan(launch) {
+                    let ns = self.settings.kernel_ns(&launch.kernel);
+                    point = unsettled::add(from, Moment::Meeting { start: from, plan, run: 0 }).plus(ns);
+                }
+            }
+            Work::Child(_) | Work::Empty => {}
         }
         self.extend(stream, point);
         if let Some(detail) = call::OBSERVER.get().and_then(|_| self.detail(work)) {
-            self.announce(stream, detail, (start, point.time), origin);
+            let kernel = if let Work::Kernel(launch) = work { Some(launch.kernel.clone()) } else { None };
+            self.announce_between(stream, detail, [from, point], origin, kernel);
         }
-        (start, point.time)
+        (from, point)
     }
 
     fn detail(&self, work: &Work) -> Option<Detail> {
@@ -163,19 +207,34 @@ impl Call {
     }
 
     pub fn announce(&self, stream: Handle, detail: Detail, (start, end): (u64, u64), origin: Origin) {
+        self.announce_between(stream, detail, [start, end].map(Point::at), origin, None);
+    }
+
+    pub fn announce_between(
+        &self,
+        stream: Handle,
+        detail: Detail,
+        span: [Point; 2],
+        origin: Origin,
+        kernel: Option<Arc<Kernel>>,
+    ) {
         let (Some(observer), Ok(stream)) = (call::OBSERVER.get(), self.streams.get(stream)) else { return };
         let context = &self.contexts[stream.context];
-        (observer.operation)(&Operation {
+        let operation = Operation {
             detail,
-            start,
-            end,
+            start: span[0].known(),
+            end: span[1].known(),
             device: context.device as u32,
             context_id: context.id,
             stream_id: stream.id,
             correlation: self.correlation,
             graph_id: origin.graph_id,
             node_id: origin.node_id,
-        });
+        };
+        match unsettled::time(span[1]) {
+            Some(_) => (observer.operation)(&operation),
+            None => unsettled::tell_later(operation, span, kernel),
+        }
     }
 
     /// Blocks the host until `point`, as a call of the wait class does.
