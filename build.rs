@@ -27,8 +27,11 @@ mod carried {
     ];
 
     /// The simulator's libraries: source folder, crate name, soname.
-    const SIMULATOR: &[(&str, &str, &str)] =
-        &[("src/sim/driver", "cuda", "libcuda.so.1"), ("src/sim/cupti", "cupti", "libcupti.so.13"), ("src/sim/nccl", "nccl", "libnccl.so.2")];
+    const SIMULATOR: &[(&str, &str, &str)] = &[
+        ("src/sim/driver", "cuda", "libcuda.so.1"),
+        ("src/sim/cupti", "cupti", "libcupti.so.13"),
+        ("src/sim/nccl", "nccl", "libnccl.so.2"),
+    ];
 
     fn var(name: &str) -> String {
         env::var(name).unwrap_or_else(|_| panic!("cargo sets {name}"))

@@ -37,3 +37,12 @@ def called(path: str) -> list[Function]:
     """The functions that gputap itself calls, as one file declares them."""
     declarations = re.findall(r"^ +fn (cu\w+)\(([^)]*)\);", (ROOT / path).read_text(), re.MULTILINE)
     return [Function(name, types(parameters)) for name, parameters in declarations]
+
+
+NCCL_HOOKS = {
+    name: Function(name, types(parameters))
+    for name, parameters in re.findall(
+        r"^ +(nccl\w+) \((.*?)\) =>", (ROOT / "src/cuda/nccl/table.rs").read_text(), re.MULTILINE
+    )
+}
+"""The rows of the table of NCCL's hooks."""

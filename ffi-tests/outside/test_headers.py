@@ -9,7 +9,9 @@ from support import BUILD, ROOT, compile_c, run
 
 VERSIONS = pytest.mark.parametrize("major", [12, 13])
 SOURCE = {
-    path.relative_to(ROOT / "src/cuda").as_posix(): path.read_text() for path in (ROOT / "src/cuda").rglob("*.rs")
+    path.relative_to(ROOT / "src/cuda").as_posix(): path.read_text()
+    for path in (ROOT / "src/cuda").rglob("*.rs")
+    if path.parent.name != "nccl"
 }
 
 PRELUDE = """

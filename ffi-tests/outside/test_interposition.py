@@ -53,7 +53,7 @@ def test_every_launch_copy_fill_wait_and_allocation_of_the_real_driver_is_hooked
 
 
 def test_the_shim_exports_the_table_and_the_core_interposes_nothing():
-    assert exports(SHIM) == {function.name for function in sources.hooked("cu")} | {"dlsym"}
+    assert exports(SHIM) == {function.name for function in sources.hooked("cu")} | set(sources.NCCL_HOOKS) | {"dlsym"}
     assert {function.name for function in sources.hooked()} <= exports(real_driver(13))
     assert all(re.match("gputap|InitializeInjection|TF_InitProfiler", name) for name in exports(CORE))
 

@@ -5,6 +5,7 @@ mod cupti;
 pub mod driver;
 mod holder;
 pub mod marks;
+pub mod nccl;
 mod nvtx;
 #[cfg(feature = "cli")]
 pub mod probe;
@@ -23,7 +24,7 @@ pub use timing::{lost as lost_device_times, why_off as why_no_device_times};
 use crate::os::fork::HeldAcrossFork;
 
 pub fn locks() -> impl Iterator<Item = &'static dyn HeldAcrossFork> {
-    driver::LOCKS.into_iter().chain([timing::LOCK])
+    driver::LOCKS.into_iter().chain([timing::LOCK, &nccl::LOCK])
 }
 
 /// Whether this is a copy of CUPTI that the program did not load.

@@ -31,6 +31,14 @@ pub struct Communicator {
     pub name: String,
 }
 
+/// A process's rank and the job's size, for when no launcher has told them: those of the first of its largest
+/// communicators that were split from none. A process that is several members of that one has no rank.
+pub fn place_in_job<'a>(communicators: impl Iterator<Item = &'a Communicator> + Clone) -> Option<(u32, u32)> {
+    let whole = communicators.clone().filter(|one| one.parent == 0 && one.key != 0 && one.size > 1);
+    let world = whole.min_by_key(|one| (std::cmp::Reverse(one.size), one.id))?;
+    (communicators.filter(|one| one.key == world.key).count() == 1).then_some((world.rank, world.size))
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Collective {
     pub communicator: CommunicatorId,

@@ -1,12 +1,13 @@
 //! What the shim asks of the core. These exports are private to the two libraries, which are always installed together.
 
+use std::cell::Cell;
 use std::ffi::{CStr, CString, c_char};
 use std::ops::Range;
 use std::panic::catch_unwind;
 use std::path::PathBuf;
 
 use super::{SHIM_SONAME, SONAME, is_first_copy, lifecycle, plugins};
-use crate::cuda::{self, driver};
+use crate::cuda::{self, driver, nccl};
 use crate::os::{self, loader};
 
 /// Runs one request. If it fails, the program gets `otherwise`, which is what it would have got without us.
@@ -46,7 +47,7 @@ struct Definition {
 /// What a call of the shim's export would have reached without the shim, and whether that holds for every caller.
 ///
 /// A library that came with the program is visible to all, and there is one driver. Any other definition may be private:
-/// a framework's own stub, or one of two versions of CUPTI.
+/// a framework's own stub, or one of two versions of CUPTI or of NCCL.
 fn next_definition(name: &CStr, caller: usize) -> Option<(usize, bool)> {
     let all = definitions(name);
     let for_all = |found: &&Definition| {
@@ -72,14 +73,37 @@ fn is_the_programs(caller: usize) -> bool {
 
 fn stand_in(name: &CStr, real: usize) -> usize {
     plugins::load();
-    driver::stand_in(name, real)
+    nccl::export(name).map_or_else(|| driver::stand_in(name, real), |function| nccl::stand_in(function, real))
+}
+
+/// The answers that hold for one caller only. A framework that Python has loaded asks at each of its collectives, and
+/// the search would cost more than the collective.
+fn remembered(name: &CStr, caller: usize, search: impl FnOnce() -> (usize, bool)) -> (usize, bool) {
+    const PLACES: usize = 16;
+    type Question = (*const c_char, usize, u64);
+    thread_local!(static ANSWERS: [Cell<(Question, usize)>; PLACES] = const { [const { Cell::new(((std::ptr::null(), 0, 0), 0)) }; _] });
+    if !name.to_bytes().starts_with(b"nccl") {
+        return search();
+    }
+    // After an unload, the caller's address may be in another library.
+    let question = (name.as_ptr(), caller, loader::unloads());
+    let place = (caller.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) % PLACES;
+    match ANSWERS.with(|answers| answers[place].get()) {
+        (asked, target) if asked == question && target != 0 => (target, false),
+        _ => {
+            let found = search();
+            ANSWERS.with(|answers| answers[place].set((question, found.0)));
+            found
+        }
+    }
 }
 
 /// Whether a look-up of this name from this address is ours to answer.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn gputap_shim_intercepts(name: *const c_char, caller: usize) -> bool {
+    let is_ours = |name: &CStr| driver::export(name).is_some() || nccl::export(name).is_some();
     // SAFETY: the shim passes a C string.
-    unsafe { answer(name, false, |name| driver::export(name).is_some() && is_the_programs(caller)) }
+    unsafe { answer(name, false, |name| is_ours(name) && is_the_programs(caller)) }
 }
 
 /// Whether any library but the shim defines the name.
@@ -123,6 +147,6 @@ unsafe extern "C" fn gputap_shim_bind(name: *const c_char, caller: usize, for_go
     };
     let target;
     // SAFETY: the shim passes a C string.
-    (target, *for_good) = unsafe { answer(name, (0, false), bind) };
+    (target, *for_good) = unsafe { answer(name, (0, false), |name| remembered(name, caller, || bind(name))) };
     target
 }

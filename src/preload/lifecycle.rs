@@ -165,5 +165,6 @@ extern "C" fn in_forked_child() {
         listener::in_forked_child();
         cuda::in_forked_child();
         cuda::marks::in_forked_child();
+        cuda::nccl::in_forked_child();
     });
 }

@@ -3,17 +3,18 @@
 use std::collections::BTreeSet;
 
 use super::progress::PROGRESS;
-use super::{control, definitions};
+use super::{communicators, control, definitions};
 use crate::event::NameId;
 use crate::format::meta::Name;
 use crate::format::record::{self, Naming};
-use crate::format::status::{Status, Totals};
+use crate::format::status::{RUNNING, Status, Totals};
 use crate::os::clock;
 
 pub fn complete(status: Status, totals: &Totals) -> Status {
     let (wall_offset_ns, streams) = (Some(clock::wall_offset_ns()), PROGRESS.lock().streams());
     let mut status = Status { wall_offset_ns, totals: Some(totals.clone()), streams, ..status };
     control::add_to(&mut status);
+    status.communicators = communicators::progress(status.state != RUNNING);
     status.names = names_in(&status);
     status
 }

@@ -1,5 +1,6 @@
 //! Keeps events beyond the life of their process: a ring that threads append to, and a thread that writes it out.
 
+pub mod communicators;
 pub mod control;
 pub mod definitions;
 mod heartbeat;
@@ -57,7 +58,8 @@ static UNHURRIED: AtomicPtr<Recording> = AtomicPtr::new(ptr::null_mut());
 static EXITING: AtomicBool = AtomicBool::new(false);
 
 /// In the order in which they nest.
-pub static LOCKS: [&dyn HeldAcrossFork; 3] = [&STATE, &progress::PROGRESS, &definitions::TABLE];
+pub static LOCKS: [&dyn HeldAcrossFork; 4] =
+    [&STATE, &progress::PROGRESS, &communicators::COMMUNICATORS, &definitions::TABLE];
 
 fn enter(state: &mut State, next: State) {
     let recording = if let State::On(recording) = next { ptr::from_ref(recording).cast_mut() } else { ptr::null_mut() };

@@ -31,6 +31,8 @@ pub struct Assembler {
     /// When the previous block was written, if it was a heartbeat.
     last_beat: Option<u64>,
     lacks_names: bool,
+    /// No launcher told the rank, so it is a communicator's.
+    rank_is_inferred: bool,
     carried: Option<Carried>,
     damage: Damage,
     unknown_events: u64,
@@ -64,6 +66,16 @@ impl Naming for Assembler {
 }
 
 impl Assembler {
+    fn add_communicator(&mut self, one: Communicator) {
+        let Process { identity, communicators, .. } = &mut self.process;
+        let may_tell = one.parent == 0 && (!self.rank_is_inferred || identity.world_size <= Some(one.size));
+        communicators.insert(CommunicatorId(one.id), one);
+        self.rank_is_inferred |= identity.rank.is_none();
+        if self.rank_is_inferred && may_tell {
+            (identity.rank, identity.world_size) = place_in_job(communicators.values()).unzip();
+        }
+    }
+
     pub fn add(&mut self, block: &Block, visit: &mut impl FnMut(&Event, &Process)) {
         let expected = self.progress.next;
         if block.place.sequence < expected.sequence {
@@ -176,7 +188,6 @@ impl Assembler {
                 self.process.stacks.insert(StackId(stack.id), frames.collect());
             }
             Defined::Binary(numbered) => drop(self.process.binaries.insert(numbered.id, numbered.binary)),
-            Defined::Communicator(one) => drop(self.process.communicators.insert(CommunicatorId(one.id), one)),
             // A forked child's definitions begin with its parent's.
             Defined::Pause(meta::Pause { since, .. }) if since < self.process.identity.recording_since => {}
             Defined::Pause(meta::Pause { since, until }) => {
@@ -186,6 +197,7 @@ impl Assembler {
                     pauses.push(Pause { since, until: (until != 0).then_some(Nanos(until).max(since)) });
                 }
             }
+            Defined::Communicator(one) => self.add_communicator(one),
             Defined::Note(note) => self.warn(note),
             Defined::Timing(meta::Timing { since, mode, reason }) => {
                 let modes = [TimingMode::Cupti, TimingMode::Events];

@@ -1,4 +1,4 @@
-//! libgputap_preload.so: exports `dlsym` and the driver's names, and leads both to the hooks in libgputap.so.
+//! libgputap_preload.so: exports `dlsym` and the names of the driver and of NCCL, and leads them to the hooks in libgputap.so.
 //!
 //! It is apart from the core so that the core interposes nothing, and is safe to link.
 
@@ -8,6 +8,8 @@
 #[allow(dead_code)]
 #[path = "../../os/arch.rs"]
 mod arch;
+#[path = "../../cuda/nccl/table.rs"]
+mod nccl_table;
 #[path = "../../cuda/driver/table.rs"]
 mod table;
 
@@ -64,10 +66,10 @@ extern "C" fn dlsym() {
 }
 
 unsafe extern "C" fn choose_dlsym(handle: isize, name: *const c_char, caller: usize) -> Dlsym {
-    // SAFETY: the name is null or a C string, whose second byte exists if its first is a letter.
+    // SAFETY: the name is null or a C string, and a byte is read only if those before it are letters.
     unsafe {
-        if name.is_null() || *name as u8 != b'c' || *name.add(1) as u8 != b'u' || !gputap_shim_intercepts(name, caller)
-        {
+        let starts = |[first, second]: [u8; 2]| *name as u8 == first && *name.add(1) as u8 == second;
+        if name.is_null() || !(starts(*b"cu") || starts(*b"nc")) || !gputap_shim_intercepts(name, caller) {
             return dlsyms()[1];
         }
         match handle {
@@ -145,4 +147,9 @@ macro_rules! export_table {
     };
 }
 
+macro_rules! export_nccl_table {
+    ($($name:ident $parameters:tt => $request:expr;)*) => { export!($($name)*); };
+}
+
 table::driver_functions!(export_table);
+nccl_table::nccl_functions!(export_nccl_table);
