@@ -15,7 +15,7 @@ from tracing import CORE, GPUTAP, preloaded
 Found = TypeVar("Found")
 
 
-def until(look: Callable[[], Found | None], seconds: float = 120) -> Found:
+def until(look: Callable[[], Found | None], seconds: float = 60) -> Found:
     deadline = time.monotonic() + seconds
     while not (found := look()):
         assert time.monotonic() < deadline, "it never came true"
