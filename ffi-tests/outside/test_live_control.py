@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import time
+from itertools import groupby
 
 import pytest
 from cli_support import gputap, only_line
@@ -17,7 +18,7 @@ def kernels(report):
 
 
 def modes(folder):
-    return [change["mode"] for change in process(folder)["device_timing"]]
+    return [mode for mode, _ in groupby(change["mode"] for change in process(folder)["device_timing"])]
 
 
 @pytest.mark.parametrize("timing", ["cupti", "events"])
@@ -46,7 +47,7 @@ def test_a_pause_hides_calls_follows_memory_and_is_not_idle_time(workload, tmp_p
     assert device["busy_ns"] + device["idle_ns"] == device["span_ns"] < (before - begin) + (end - after) + 10**6
     assert [row["name"] for row in report["ranges"]] == ["cut"]
     assert sum(event.get("name") == "cut" for event in timeline(tmp_path)) >= 1
-    assert "The recording was paused 1 time" in gputap("report", tmp_path / "trace").stdout
+    assert "The recording had 1 pause" in gputap("report", tmp_path / "trace").stdout
     assert not list(tmp_path.glob("trace/.*"))
 
 
@@ -61,6 +62,39 @@ def test_a_process_that_ends_or_dies_in_a_pause_leaves_a_sound_trace(workload, t
         [report] = [it for it in processes(tmp_path) if it["pid"] == pid]
         assert (report["ending"], report["calls"]["launch"], len(report["pauses"])) == (ending, 10, 1)
     assert "has ended" in ask(tmp_path, "resume", expect=1)
+
+
+def test_threads_at_work_lose_only_the_calls_of_the_pause_and_listeners_lose_none(workload, tmp_path, log):
+    env = {"GPUTAP_SIM_LOG": log, "GPUTAP_SIM_KERNEL_NS": "1000"}
+    with job(workload("steered"), tmp_path, env=env) as steered:
+        steered.do("listen", "crowd")
+        ask(tmp_path, "time", "--for", "10m", "--mode", "events")
+        asked = time.monotonic_ns()
+        ask(tmp_path, "pause")
+        paused, done = steered.do("rest"), steered.do("step")
+        ask(tmp_path, "resume")
+        resumed = steered.do("rest")
+        ask(tmp_path, "time", "--for", "10m")
+        steered.end()
+
+    launches = [call["call_begin_ns"] for call in read_log(log) if call["class"] == "launch"]
+    surely_hidden = sum(paused < at < done for at in launches) - 3
+    maybe_hidden = sum(asked < at < resumed for at in launches) + 3
+    report = process(tmp_path)
+    assert 0 < surely_hidden <= len(launches) - report["calls"]["launch"] <= maybe_hidden
+    assert (report["dropped"], report["warnings"], modes(tmp_path)) == (0, [], ["off", "events", "off", "cupti"])
+    assert 0 < report["kernels"][0]["timed"] <= report["kernels"][0]["count"]
+
+
+def test_a_window_ends_by_itself_while_the_job_hangs(workload, tmp_path, log):
+    with job(workload("steered"), tmp_path, env={"GPUTAP_SIM_LOG": log}) as steered:
+        steered.do("run")
+        ask(tmp_path, "time", "--for", "10m")
+        steered.do("block")
+        until(lambda: (calls := top(tmp_path)[0]["open_calls"]) and calls[0]["open_ns"] > 2e8)
+        ask(tmp_path, "time", "--for", "100ms")
+        until(lambda: "cuptiUnsubscribe" in read_log_so_far(log))
+        assert ask(tmp_path, "pause").endswith(": paused\n")
 
 
 @pytest.mark.parametrize("mode", ["cupti", "events"])

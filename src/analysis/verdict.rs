@@ -28,10 +28,8 @@ pub fn verdict(summary: &Summary, filter: &Filter) -> Vec<String> {
     }
     let (pauses, windows) = (coverage::pauses(&summary.process), coverage::timing_windows(&summary.process));
     if !pauses.is_empty() {
-        let (times, paused) = (counted(pauses.len() as u64, "time", "times"), time(coverage::total_ns(&pauses)));
-        lines.push(format!(
-            "The recording was paused {times}, for {paused} in all, which counts as neither busy nor idle."
-        ));
+        let (number, paused) = (counted(pauses.len() as u64, "pause", "pauses"), time(coverage::total_ns(&pauses)));
+        lines.push(format!("The recording had {number}, of {paused} in all, which counts as neither busy nor idle."));
     }
     let in_windows = !windows.is_empty() && !working.is_empty();
     if in_windows {

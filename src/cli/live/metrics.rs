@@ -66,7 +66,7 @@ fn replace(path: &Path, text: &str) -> io::Result<()> {
     // The collector reads every name that ends in .prom, and this one does not.
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let mut file = tempfile::Builder::new().prefix(".gputap-").tempfile_in(folder)?;
-    file.write_all(text.as_bytes())?;
+    crate::os::thread::without_write_signals(|| file.write_all(text.as_bytes()))?;
     file.as_file().set_permissions(Permissions::from_mode(0o644))?;
     Ok(file.persist(path).map(drop)?)
 }
