@@ -142,6 +142,22 @@ pub enum TimingMode {
     Events = 2,
 }
 
+impl TimingMode {
+    /// A number that only a newer gputap knows counts as off.
+    pub fn from_number(number: u32) -> Self {
+        [Self::Cupti, Self::Events].into_iter().find(|&mode| mode as u32 == number).unwrap_or_default()
+    }
+
+    #[cfg(feature = "cli")]
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Off => "off",
+            Self::Cupti => "cupti",
+            Self::Events => "events",
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct OpenCall {
     pub thread: Thread,

@@ -4,7 +4,7 @@
 //! only if we have no hooks, and know that the framework was built without such a tracer.
 
 use std::collections::HashSet;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
 
 use super::complain;
 use crate::cuda::{self, Choice, Sources, driver};
@@ -19,12 +19,14 @@ const NO_TIMES: &str = "no device times: the framework's own GPU tracer did not 
 
 static REGISTERED: AtomicBool = AtomicBool::new(false);
 
-static KNOWN_TRACERLESS: AtomicBool = AtomicBool::new(false);
-static MAY_HAVE_TRACER: AtomicBool = AtomicBool::new(false);
+/// What is known of the frameworks' own GPU tracers: nothing at first, and it only ever rises.
+static GPU_TRACER: AtomicU8 = AtomicU8::new(0);
+const NONE_HAS_ONE: u8 = 1;
+const ONE_MAY: u8 = 2;
 
 /// Says of one framework whether it may have a GPU tracer. One that may decides for the whole process.
 pub fn note_gpu_tracer(possible: bool) {
-    (if possible { &MAY_HAVE_TRACER } else { &KNOWN_TRACERLESS }).store(true, Relaxed);
+    GPU_TRACER.fetch_max(if possible { ONE_MAY } else { NONE_HAS_ONE }, Relaxed);
 }
 
 /// A framework has taken our profiler.
@@ -49,7 +51,7 @@ impl Profile {
         cuda::forget_past_subscribers();
         let hooked = cuda::is_hooked();
         // This only tries CUPTI, so that a profile without it still has its ranges. Our tracer makes its own claim.
-        let may_take = !hooked && KNOWN_TRACERLESS.load(Relaxed) && !MAY_HAVE_TRACER.load(Relaxed);
+        let may_take = !hooked && GPU_TRACER.load(Relaxed) == NONE_HAS_ONE;
         let cupti = may_take.then(|| cuda::attach(Sources::Cuda, false).ok()).flatten();
         let context = Context {
             sources: if hooked || cupti.is_some() { Sources::Auto } else { Sources::Reported },

@@ -46,6 +46,19 @@ pub fn find<T>(mut ask: impl FnMut(&Object) -> Option<T>) -> Option<T> {
     answer
 }
 
+/// What `ask` says of the object that holds `address`, if one does.
+pub fn at<T>(address: usize, mut ask: impl FnMut(&Object) -> T) -> Option<T> {
+    find(|object| object.contains(address).then(|| ask(object)))
+}
+
+/// Goes through the loaded objects in the order in which they were loaded.
+pub fn each(mut visit: impl FnMut(&Object)) {
+    find(|object| {
+        visit(object);
+        None::<()>
+    });
+}
+
 /// How many objects have been unloaded so far.
 pub fn unloads() -> u64 {
     find(|object| Some(object.0.dlpi_subs)).unwrap_or(0)
@@ -54,10 +67,7 @@ pub fn unloads() -> u64 {
 /// How many objects are loaded.
 pub fn count() -> usize {
     let mut count = 0;
-    find(|_| {
-        count += 1;
-        None::<()>
-    });
+    each(|_| count += 1);
     count
 }
 
@@ -208,7 +218,7 @@ pub fn aside(patience: Duration, work: impl FnOnce() + Send + 'static) -> std::i
 
 /// Keeps the library that holds `address` loaded, whatever the host closes. This clears `dlerror`.
 pub fn pin(address: usize) {
-    if let Some(path) = find(|object| object.contains(address).then(|| object.path())) {
+    if let Some(path) = at(address, |object| object.path()) {
         let _ = open(&path, libc::RTLD_LAZY | libc::RTLD_NOLOAD);
     }
 }
@@ -239,11 +249,11 @@ pub struct Library {
 
 impl Library {
     pub fn path(self) -> PathBuf {
-        find(|object| object.contains(self.inside).then(|| object.path())).unwrap_or_default()
+        at(self.inside, |object| object.path()).unwrap_or_default()
     }
 
     pub fn function(self, name: &CStr) -> Option<usize> {
-        find(|object| object.contains(self.inside).then(|| object.function(name))).flatten()
+        at(self.inside, |object| object.function(name)).flatten()
     }
 }
 

@@ -32,8 +32,7 @@ pub fn capture(addresses: &mut Vec<usize>, depth: usize) {
     }
     static OURS: OnceBox<Range<usize>> = OnceBox::new();
     let here = visit as *const () as usize;
-    let ours = OURS
-        .get_or_init(|| loader::find(|object| object.contains(here).then(|| object.extent())).unwrap_or(0..0).into());
+    let ours = OURS.get_or_init(|| loader::at(here, |object| object.extent()).unwrap_or(0..0).into());
     addresses.clear();
     // SAFETY: `visit` reads its last argument as what we pass here.
     loader::WALKS

@@ -20,7 +20,7 @@ unsafe fn answer<T>(name: *const c_char, otherwise: T, work: impl FnOnce(&CStr) 
 /// The definitions of a name that come after the shim's, each with its place in the order of loading.
 fn definitions(name: &CStr) -> Vec<Definition> {
     let (mut found, mut past_shim, mut place) = (Vec::new(), false, 0);
-    loader::find(|object| {
+    loader::each(|object| {
         let soname = object.soname().map(CStr::to_owned);
         let address = object.function(name).filter(|_| past_shim);
         (past_shim, place) = (past_shim || soname.as_deref() == Some(SHIM_SONAME), place + 1);
@@ -31,7 +31,6 @@ fn definitions(name: &CStr) -> Vec<Definition> {
             path: object.path(),
             extent: object.extent(),
         }));
-        None::<()>
     });
     found
 }
@@ -58,7 +57,7 @@ fn next_definition(name: &CStr, caller: usize) -> Option<(usize, bool)> {
         return Some((found.address, true));
     }
     let callers = |found: &&Definition| {
-        let needs = |soname| loader::find(|object| object.contains(caller).then(|| object.needs(soname))) == Some(true);
+        let needs = |soname| loader::at(caller, |object| object.needs(soname)) == Some(true);
         found.extent.contains(&caller) || found.soname.as_deref().is_some_and(needs)
     };
     let programs = |found: &&Definition| !cuda::is_our_own_cupti(&found.path);
@@ -68,7 +67,12 @@ fn next_definition(name: &CStr, caller: usize) -> Option<(usize, bool)> {
 /// CUPTI's calls are not the program's, and nor are ours that it passes on by a jump.
 fn is_the_programs(caller: usize) -> bool {
     let is_tools = |soname: &CStr| cuda::is_cupti(soname) || soname == SONAME;
-    loader::find(|object| object.contains(caller).then(|| object.soname().is_some_and(is_tools))) != Some(true)
+    loader::at(caller, |object| object.soname().is_some_and(is_tools)) != Some(true)
+}
+
+/// Whether any library but the shim defines the name.
+fn is_defined(name: &CStr) -> bool {
+    loader::find(|object| object.function(name).filter(|_| object.soname() != Some(SHIM_SONAME))).is_some()
 }
 
 fn stand_in(name: &CStr, real: usize) -> usize {
@@ -106,25 +110,18 @@ unsafe extern "C" fn gputap_shim_intercepts(name: *const c_char, caller: usize) 
     unsafe { answer(name, false, |name| is_ours(name) && is_the_programs(caller)) }
 }
 
-/// Whether any library but the shim defines the name.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn gputap_shim_is_defined(name: *const c_char) -> bool {
-    let defined =
-        |name: &CStr| loader::find(|object| object.function(name).filter(|_| object.soname() != Some(SHIM_SONAME)));
     // SAFETY: the shim passes a C string.
-    unsafe { answer(name, true, |name| defined(name).is_some()) }
+    unsafe { answer(name, true, is_defined) }
 }
 
 /// What `dlsym` gives in place of `found`.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn gputap_shim_wrap(name: *const c_char, found: usize) -> usize {
     let wrap = |name: &CStr| {
-        if loader::find(|object| object.contains(found).then(|| object.soname() == Some(SHIM_SONAME))) == Some(true) {
-            return if loader::find(|object| object.function(name).filter(|&other| other != found)).is_some() {
-                found
-            } else {
-                0
-            };
+        if loader::at(found, |object| object.soname() == Some(SHIM_SONAME)) == Some(true) {
+            return if is_defined(name) { found } else { 0 };
         }
         // Our hook outlives any `dlclose`, and so must what it leads to.
         loader::pin(found);

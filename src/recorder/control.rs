@@ -94,7 +94,7 @@ fn carry_out(request: Request) {
         }
         (request::TIME, None) => {
             let until = clock::now().0 + request.window_ns.min(LONGEST_WINDOW.as_nanos() as u64);
-            WINDOW.store(until & !1 | u64::from(request.mode == TimingMode::Events as u32), SeqCst);
+            WINDOW.store(until & !1 | u64::from(TimingMode::from_number(request.mode) == TimingMode::Events), SeqCst);
         }
         _ => {}
     }

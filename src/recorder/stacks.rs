@@ -70,8 +70,7 @@ fn frame(binaries: &mut HashMap<usize, u32>, address: usize) -> [u64; 2] {
     let describe = |object: &loader::Object| {
         (!binaries.contains_key(&object.base())).then(|| (object.path(), object.build_id().to_vec()))
     };
-    let Some((base, new)) = loader::find(|object| object.contains(address).then(|| (object.base(), describe(object))))
-    else {
+    let Some((base, new)) = loader::at(address, |object| (object.base(), describe(object))) else {
         return [0, address as u64];
     };
     binaries.extend(new.map(|(path, build_id)| (base, definitions::binary(binary(path, build_id)))));

@@ -176,7 +176,7 @@ impl<'a> Asked<'a> {
         }
         let (timing, window_ns) = (status.timing.clone().unwrap_or_default(), self.request.window_ns);
         let (is_on, after_ns) = (timing.mode != TimingMode::Off as u32, timing.since.checked_sub(status.answered_at));
-        let mode = if timing.mode == TimingMode::Events as u32 { "events" } else { "cupti" };
+        let mode = TimingMode::from_number(timing.mode).name();
         let length = humantime::format_duration(Duration::from_nanos(window_ns));
         Some(match (is_on, after_ns) {
             (true, Some(_)) => Ok(format!("timing with {mode} for {length}")),

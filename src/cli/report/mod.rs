@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use super::input::Filters;
 use super::{Result, terminal};
 use crate::analysis::{self, Summary};
-use crate::event::{Direction, Ending, Process, TimingMode};
+use crate::event::{Direction, Ending, Process};
 use crate::import::Counting;
 
 #[derive(clap::Args)]
@@ -77,16 +77,11 @@ impl Entry {
     /// Each device-timing mode in turn, with the reason for it.
     fn timing(&self) -> Vec<(&'static str, &str)> {
         let Summary { process, devices, .. } = &self.summary;
-        let mode = |mode| match mode {
-            TimingMode::Off => "off",
-            TimingMode::Cupti => "cupti",
-            TimingMode::Events => "events",
-        };
         match (&process.timing[..], devices.iter().any(|device| device.usage.is_some())) {
             ([], _) if self.imported => vec![("imported", "as the profiler that wrote the file measured")],
             ([], true) => vec![("reported", "the program reported its own device times")],
             ([], false) => vec![("off", "the trace holds host calls alone")],
-            (changes, _) => changes.iter().map(|change| (mode(change.mode), &*change.reason)).collect(),
+            (changes, _) => changes.iter().map(|change| (change.mode.name(), &*change.reason)).collect(),
         }
     }
 }

@@ -132,47 +132,53 @@ fn usable(cupti: Cupti) -> Result<Cupti, String> {
 
 /// The copies that wheels have put in a folder of Python's packages.
 pub fn shipped_in(packages: &Path) -> Vec<PathBuf> {
-    let files = |way| MAJORS.map(|major| packages.join(way).join(format!("libcupti.so.{major}")));
-    IN_SITE_PACKAGES.into_iter().flat_map(files).filter(|path| path.exists()).collect()
+    copies_in(&IN_SITE_PACKAGES.map(|way| packages.join(way)), &MAJORS)
 }
 
+fn file_name(major: u32) -> PathBuf {
+    format!("libcupti.so.{major}").into()
+}
+
+/// In the order of `majors`.
+fn copies_in(folders: &[PathBuf], majors: &[u32]) -> Vec<PathBuf> {
+    let files = majors.iter().flat_map(|&major| folders.iter().map(move |folder| folder.join(file_name(major))));
+    files.filter(|path| path.exists()).collect()
+}
+
+/// What to try, best first: near the program's own libraries, wherever the loader looks, and in the usual toolkit.
 fn candidates() -> Vec<PathBuf> {
-    let (mut near, mut runtime_major, mut driver_folder) = (Vec::<PathBuf>::new(), None, None);
-    loader::find(|object| {
-        let (path, soname) = (object.path(), object.soname().unwrap_or_default().to_string_lossy());
-        let folder = path.parent()?;
-        if let Some(major) = soname.strip_prefix("libcudart.so.") {
-            runtime_major = major.split('.').next()?.parse::<u32>().ok();
-        }
-        if object.soname() == Some(api::SONAME) {
-            driver_folder = Some(folder.to_owned());
-        } else if ["libcudart.", "libcublas.", "libnvrtc."].iter().any(|name| soname.starts_with(name)) {
-            near.extend(NEAR_CUDA.map(|way| folder.join(way)));
-        } else if let Some(packages) =
-            folder.ancestors().find(|up| up.ends_with("site-packages") || up.ends_with("dist-packages"))
-            && !near.contains(&packages.join(IN_SITE_PACKAGES[0]))
-        {
-            near.extend(IN_SITE_PACKAGES.map(|way| packages.join(way)));
-        }
-        None::<()>
-    });
-    let names =
-        |majors: &[u32]| majors.iter().map(|major| PathBuf::from(format!("libcupti.so.{major}"))).collect::<Vec<_>>();
-    let within = |folders: Vec<PathBuf>, names: &[PathBuf]| -> Vec<PathBuf> {
-        names
-            .iter()
-            .flat_map(|name| folders.iter().map(move |folder| folder.join(name)))
-            .filter(|path| path.exists())
-            .collect()
-    };
     // NVIDIA's CUPTI cannot work with the simulated driver, which has its own beside it.
     if api::is_simulated() {
-        return within(driver_folder.into_iter().collect(), &names(&MAJORS));
+        let driver = loader::find(|object| (object.soname() == Some(api::SONAME)).then(|| object.path()));
+        return copies_in(driver.and_then(|path| Some(path.parent()?.to_owned())).as_slice(), &MAJORS);
     }
-    // No CUPTI works with a driver of an older major version. The runtime's own is the one that the program may load.
-    let mut majors: Vec<_> =
-        MAJORS.into_iter().filter(|major| api::version().is_none_or(|driver| *major <= driver / 1000)).collect();
-    majors.sort_by_key(|&major| Some(major) != runtime_major);
-    let (names, toolkit) = (names(&majors), NEAR_CUDA.map(|way| Path::new(DEFAULT_TOOLKIT).join(way)));
-    [within(near, &names), names.clone(), within(toolkit.into(), &names)].concat()
+    let (majors, toolkit) = (usable_majors(), NEAR_CUDA.map(|way| Path::new(DEFAULT_TOOLKIT).join(way)));
+    let bare_names = majors.iter().copied().map(file_name).collect();
+    [copies_in(&folders_near_the_program(), &majors), bare_names, copies_in(&toolkit, &majors)].concat()
+}
+
+/// No CUPTI works with a driver of an older major version. The runtime's own comes first, since the program may load it.
+fn usable_majors() -> Vec<u32> {
+    let runtimes = loader::find(|object| {
+        object.soname()?.to_str().ok()?.strip_prefix("libcudart.so.")?.split('.').next()?.parse().ok()
+    });
+    let mut majors = MAJORS.to_vec();
+    majors.retain(|&major| api::version().is_none_or(|driver| major <= driver / 1000));
+    majors.sort_by_key(|&major| Some(major) != runtimes);
+    majors
+}
+
+fn folders_near_the_program() -> Vec<PathBuf> {
+    let mut near = Vec::new();
+    loader::each(|object| {
+        let (path, soname) = (object.path(), object.soname().unwrap_or_default().to_string_lossy());
+        let Some(folder) = path.parent() else { return };
+        let packages = folder.ancestors().find(|up| up.ends_with("site-packages") || up.ends_with("dist-packages"));
+        if ["libcudart.", "libcublas.", "libnvrtc."].iter().any(|name| soname.starts_with(name)) {
+            near.extend(NEAR_CUDA.map(|way| folder.join(way)));
+        } else if let Some(packages) = packages.filter(|it| !near.contains(&it.join(IN_SITE_PACKAGES[0]))) {
+            near.extend(IN_SITE_PACKAGES.map(|way| packages.join(way)));
+        }
+    });
+    near
 }

@@ -106,7 +106,7 @@ impl Library {
     /// # Safety
     /// The communicator is one that the program may use now.
     unsafe fn ask(self, name: &CStr, handle: Comm) -> Option<u32> {
-        let own = loader::find(|object| object.contains(self.0).then(|| object.function(name))).flatten();
+        let own = loader::at(self.0, |object| object.function(name)).flatten();
         let (function, mut answer) = (own.or_else(|| loader::function_in(SONAME, name))?, 0);
         // SAFETY: each function that we ask has this signature.
         let status = unsafe {

@@ -200,9 +200,7 @@ impl Assembler {
             Defined::Communicator(one) => self.add_communicator(one),
             Defined::Note(note) => self.warn(note),
             Defined::Timing(meta::Timing { since, mode, reason }) => {
-                let modes = [TimingMode::Cupti, TimingMode::Events];
-                let mode = modes.into_iter().find(|&known| known as u32 == mode).unwrap_or_default();
-                self.process.timing.push(Timing { since: Nanos(since), mode, reason });
+                self.process.timing.push(Timing { since: Nanos(since), mode: TimingMode::from_number(mode), reason });
             }
         }
     }
