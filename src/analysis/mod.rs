@@ -12,6 +12,7 @@ mod diagnose;
 mod durations;
 mod finding;
 mod habits;
+pub mod hang;
 mod host;
 mod join;
 pub mod live;

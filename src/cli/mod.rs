@@ -8,6 +8,7 @@ mod demo;
 mod diff;
 mod doctor;
 mod export;
+mod hang;
 mod input;
 mod install;
 mod live;
@@ -55,6 +56,8 @@ enum Command {
     Resume(live::control::Targets),
     /// Have a running job time its devices' work for a while
     Time(live::control::TimeArguments),
+    /// Say whether a job hangs, who is at fault and who only waits
+    Hang(hang::Arguments),
     /// Convert a trace for another tool
     Export(export::Arguments),
     /// Install the libraries, the headers, and files for pkg-config and CMake
@@ -84,6 +87,7 @@ pub fn main() -> ExitCode {
         Command::Pause(targets) => live::control::pause(&targets),
         Command::Resume(targets) => live::control::resume(&targets),
         Command::Time(arguments) => live::control::time(&arguments),
+        Command::Hang(arguments) => return hang::main(&arguments).map_err(terminal::say).unwrap_or(ExitCode::FAILURE),
         Command::Export(arguments) => export::main(&arguments),
         Command::Install(arguments) => install::main(&arguments),
         Command::Demo(arguments) => demo::main(arguments),

@@ -64,10 +64,10 @@ pub fn take(trace: &Path, into: &Path) -> Result<Taken> {
     if fs::read_dir(into).map_err(cannot_write)?.next().is_some() {
         return Err(format!("{} is not empty; a snapshot needs a folder of its own", into.display()));
     }
-    let mut taken = Taken::default();
+    let (mut taken, seen) = (Taken::default(), super::hang::conditions(&originals));
     for original in originals {
         let target = into.join(original.file_name().unwrap_or_default());
-        let attempt = || copy(&original, into, &target);
+        let attempt = || copy(&original, seen.get(&original).copied(), into, &target);
         let is_stale = |error: &io::Error| error.kind() == io::ErrorKind::StaleNetworkFileHandle;
         match (1..TRIES).fold(attempt(), |last, _| if last.as_ref().is_err_and(is_stale) { attempt() } else { last }) {
             Ok(running) => {
@@ -85,18 +85,19 @@ pub fn take(trace: &Path, into: &Path) -> Result<Taken> {
 }
 
 /// Makes the folder `name`, or `name-2` and so on if that is taken.
-pub fn create_numbered(name: &str) -> io::Result<PathBuf> {
-    let (mut folder, mut number) = (PathBuf::from(name), 1);
+pub fn create_numbered(name: impl AsRef<Path>) -> io::Result<PathBuf> {
+    let (mut folder, mut number) = (name.as_ref().to_owned(), 1);
     loop {
         match fs::create_dir(&folder) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => number += 1,
             created => return created.map(|()| folder),
         }
-        folder = format!("{name}-{number}").into();
+        folder = name.as_ref().into();
+        folder.as_mut_os_string().push(format!("-{number}"));
     }
 }
 
-fn originals(trace: &Path) -> io::Result<Vec<PathBuf>> {
+pub fn originals(trace: &Path) -> io::Result<Vec<PathBuf>> {
     let mut paths = match trace.metadata()?.is_dir() {
         true => fs::read_dir(trace)?.map(|entry| Ok(entry?.path())).collect::<io::Result<_>>()?,
         false => vec![trace.to_owned()],
@@ -112,10 +113,10 @@ fn is_out_of_room(error: &io::Error) -> bool {
 }
 
 /// The copy appears whole or not at all. Returns whether its process was running.
-fn copy(original: &Path, folder: &Path, target: &Path) -> io::Result<bool> {
+fn copy(original: &Path, seen: Option<snapshot::Seen>, folder: &Path, target: &Path) -> io::Result<bool> {
     let file = tempfile::NamedTempFile::new_in(folder)?;
     let mut out = BufWriter::with_capacity(1 << 20, file.as_file());
-    let running = snapshot::copy(original, &mut out)?.running;
+    let running = snapshot::copy(original, seen, &mut out)?.running;
     out.flush()?;
     drop(out);
     file.persist(target)?;

@@ -29,6 +29,8 @@ pub mod totals;
 use std::path::{Path, PathBuf};
 
 pub const TRACE_EXTENSION: &str = "gputap";
+/// Of the notes that `gputap run` keeps beside the traces.
+pub const RUN_EXTENSION: &str = "run";
 pub const RING_EXTENSION: &str = "ring";
 pub const NEXT_EXTENSION: &str = "next";
 

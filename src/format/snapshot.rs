@@ -24,10 +24,26 @@ pub struct Snapshot {
     /// The process held its ring, though it may have been frozen, or else its heartbeat was fresh.
     #[prost(bool, tag = "2")]
     pub running: bool,
+    #[prost(message, optional, tag = "3")]
+    pub seen: Option<Seen>,
+}
+
+/// What only the host and the moment could tell of the process, so that a hang can be judged later and elsewhere.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct Seen {
+    /// From 1: running, paused, alive and not writing, frozen, frozen or dead, dead, exited.
+    #[prost(uint32, tag = "1")]
+    pub condition: u32,
+    /// The signal that killed it.
+    #[prost(int32, optional, tag = "2")]
+    pub signal: Option<i32>,
+    /// For how long it had not been heard from.
+    #[prost(uint64, tag = "3")]
+    pub silent_ns: u64,
 }
 
 /// Writes the copy, and returns its last block. The process's own last status stays, and the ring's comes after it.
-pub fn copy(path: &Path, out: impl Write) -> io::Result<Snapshot> {
+pub fn copy(path: &Path, seen: Option<Seen>, out: impl Write) -> io::Result<Snapshot> {
     let still::Still { start, ring, mut bytes } = still::take(path)?;
     let taken_at = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_nanos() as u64);
     let mut copy = Copy { out, start, progress: Progress::default(), status: Vec::new(), earlier: None };
@@ -45,7 +61,7 @@ pub fn copy(path: &Path, out: impl Write) -> io::Result<Snapshot> {
         status.state == status::RUNNING && beat.is_some_and(|beat| i128::from(taken_at) - beat < FRESH_NS)
     };
     let running = ring.map_or_else(|| Status::decode(&copy.status[..]).is_ok_and(is_fresh), |ring| ring.alive);
-    let snapshot = Snapshot { taken_at, running };
+    let snapshot = Snapshot { taken_at, running, seen };
     let (place, payload) = (copy.progress.next, &snapshot.encode_to_vec());
     copy.add(&Block { kind: block::SNAPSHOT, place, payload, skipped: 0 })?;
     Ok(snapshot)

@@ -47,7 +47,12 @@ impl Ended {
 }
 
 /// Runs the command to its end. The forwarded signals stay blocked, so that a second Ctrl-C cannot cost the trace.
-pub fn run(command: &[OsString], environment: &BTreeMap<OsString, OsString>) -> io::Result<Ended> {
+/// A thread that `started` spawns has them blocked too.
+pub fn run(
+    command: &[OsString],
+    environment: &BTreeMap<OsString, OsString>,
+    started: impl FnOnce(u32),
+) -> io::Result<Ended> {
     // If our caller ignores SIGCHLD, then without a handler the kernel discards the command's status.
     signal_hook::flag::register(SIGCHLD as i32, Arc::default())?;
     let watched: SigSet = FORWARDED.into_iter().chain([SIGCHLD]).collect();
@@ -62,6 +67,7 @@ pub fn run(command: &[OsString], environment: &BTreeMap<OsString, OsString>) -> 
         }
     };
     let mut witness = Witness::start();
+    started(child.as_raw() as u32);
     loop {
         let received = match signals.read_signal() {
             Ok(Some(received)) => received,

@@ -2,6 +2,7 @@
 
 mod child;
 mod folder;
+mod watch;
 mod witness;
 
 use std::collections::BTreeMap;
@@ -11,12 +12,14 @@ use std::hash::{BuildHasher, RandomState};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{self, Path, PathBuf};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::ValueEnum;
 use clap::builder::{BoolishValueParser, OsStringValueParser, TypedValueParser};
 
 pub use self::child::Ended;
 use self::folder::Folder;
+use self::watch::Watch;
 pub use self::witness::{COMMAND as WITNESS_COMMAND, main as witness};
 use super::carried::{CORE, PYTHON_STARTUP_FOLDER, SHIM, SIMULATOR_FOLDER};
 use super::terminal::say;
@@ -40,6 +43,9 @@ pub struct Arguments {
     /// Where the times of kernels and copies come from [default: auto]
     #[arg(long, value_name = "MODE", env = "GPUTAP_DEVICE_TIMING")]
     pub device_timing: Option<DeviceTiming>,
+    /// After this long without progress, print who is at fault and keep a snapshot. The job is never killed
+    #[arg(long, value_name = "TIME", env = "GPUTAP_HANG_AFTER", value_parser = time_or_unset)]
+    pub hang_after: Option<Duration>,
     /// Whether untimed events in the streams tell `gputap hang` where each stream stands [default: auto]
     #[arg(long, value_name = "MODE", env = "GPUTAP_PROGRESS_MARKS")]
     pub progress_marks: Option<ProgressMarks>,
@@ -107,6 +113,11 @@ fn keep(text: &str) -> Result<String> {
     if text.is_empty() { Ok(String::new()) } else { text.parse::<Keep>().map(|_| text.into()) }
 }
 
+/// An empty variable gives 0.
+fn time_or_unset(text: &str) -> Result<Duration> {
+    if text.is_empty() { Ok(Duration::ZERO) } else { super::hang::duration(text) }
+}
+
 fn given(path: &&Path) -> bool {
     !path.as_os_str().is_empty()
 }
@@ -147,7 +158,14 @@ pub fn trace(arguments: &Arguments, variables: &[(&str, String)]) -> Result<(End
         environment.set("GPUTAP_OUTPUT", &folder.absolute);
     }
 
-    let ended = child::run(&arguments.command, &environment.0);
+    let (mut watch, hang_after) = (None, arguments.hang_after.filter(|after| !after.is_zero()));
+    if let Some(after) = hang_after {
+        environment.set("GPUTAP_HANG_AFTER", humantime::format_duration(after).to_string());
+    }
+    let ended = child::run(&arguments.command, &environment.0, |pid| {
+        watch = folder.as_ref().map(|folder| Watch::start(&folder.absolute, &run_id, pid, hang_after));
+    });
+    watch.into_iter().for_each(|watch| watch.finish(ended.as_ref().ok().copied()));
     let outcome = folder.map(|folder| folder.finish(&run_id));
     let ended = ended.map_err(|error| format!("cannot watch over the command: {error}"))?;
     Ok((ended, outcome.filter(|_| !matches!(ended, Ended::NeverStarted(_)))))

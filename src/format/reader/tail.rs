@@ -7,12 +7,13 @@ use std::path::{Path, PathBuf};
 
 use prost::Message;
 
-use crate::event::{Event, NameId, What};
+use crate::event::{Call, Event, GraphId, NameId, Op, What};
 use crate::format::batch::Packed;
 use crate::format::block::{self, Block, Blocks, FILE_HEADER_BYTES};
 use crate::format::meta::{Defined, Definitions, Start};
 use crate::format::record::{self, Decoded, OwnIds};
 use crate::format::recover::{Progress, RingCopy};
+use crate::format::snapshot::Snapshot;
 use crate::format::status::{Status, Words};
 
 /// How much of the end is searched, in turn. The last is more than a second of events and a whole ring.
@@ -30,38 +31,49 @@ pub struct Tail {
     pub status: Option<Status>,
     /// A later one that was made from the ring, and so has only the first four fields.
     pub from_ring: Option<Status>,
+    /// The last block, if the file is a snapshot.
+    pub snapshot: Option<Snapshot>,
     /// The calls that returned after `status`, by their end. Empty until [`Tail::catch_up`].
     pub later_calls: Vec<Event>,
     names: HashMap<u32, String>,
-    /// It stays the same file if another is renamed over it.
-    file: File,
-    /// Where the search began that found `status`.
-    searched_from: u64,
+}
+
+/// Enough of a status to tell which is the latest, which the last in the file need not be while the writer cuts back.
+#[derive(Message)]
+struct Beat {
+    #[prost(uint64, tag = "1")]
+    at: u64,
+    #[prost(bytes = "vec", optional, tag = "6")]
+    totals: Option<Vec<u8>>,
 }
 
 impl Tail {
-    /// A half-written or damaged end is no error: the last whole status counts.
+    /// A half-written or damaged end is no error: the last whole status counts. No file stays open.
     pub fn read(path: &Path) -> io::Result<Self> {
-        let file = crate::os::file::open_plain(&std::fs::canonicalize(path)?, false)?;
+        Ok(Self::read_from(&open(path)?, path)?.0)
+    }
+
+    /// Also returns where the search began that found the status.
+    fn read_from(file: &File, path: &Path) -> io::Result<(Self, u64)> {
         let mut start = None;
         for limit in START_WITHIN {
             if start.is_none() {
-                start = super::read_start(part(&file, 0, limit)?)?;
+                start = super::read_start(part(file, 0, limit)?)?;
             }
         }
         let start = start.ok_or(io::Error::new(io::ErrorKind::InvalidData, "its first block is cut off or damaged"))?;
-        let (path, names, later_calls) = (path.into(), HashMap::new(), Vec::new());
-        let mut tail = Self { path, start, status: None, from_ring: None, later_calls, names, file, searched_from: 0 };
+        let (status, from_ring, snapshot, later_calls, names) = Default::default();
+        let (mut tail, mut from) =
+            (Self { path: path.into(), start, status, from_ring, snapshot, later_calls, names }, 0);
         for window in WINDOWS {
             // Asked each time, since the file may have been cut back.
-            let from = tail.file.metadata()?.len().saturating_sub(window).max(FILE_HEADER_BYTES as u64);
-            (tail.searched_from, tail.from_ring) = (from, None);
-            tail.read_end(window, &mut |_| {})?;
+            from = file.metadata()?.len().saturating_sub(window).max(FILE_HEADER_BYTES as u64);
+            tail.read_end(part(file, from, window)?)?;
             if tail.status.is_some() || from == FILE_HEADER_BYTES as u64 {
                 break;
             }
         }
-        Ok(tail)
+        Ok((tail, from))
     }
 
     /// The latest status of either kind, for its state and its open calls.
@@ -83,75 +95,96 @@ impl Tail {
     /// may read far into the file for names, so it is for a process that no longer writes.
     pub fn catch_up(&mut self) -> io::Result<()> {
         let ring = RingCopy::find(&self.path, &self.start);
-        let (mut progress, mut calls, mut names) = (Progress::default(), Vec::new(), HashMap::new());
-        let known_until = self.status.as_ref().map_or(0, |status| status.at);
+        let file = open(&self.path)?;
+        let (mut tail, from) = Self::read_from(&file, &self.path)?;
+        let (mut progress, known_until) = (Progress::default(), tail.status.as_ref().map_or(0, |status| status.at));
         let mut see = |block: &Block| {
-            names.extend(names_in(block));
-            if let Some(batch) = Packed::open(block.payload).filter(|_| block.kind == block::EVENTS) {
-                batch.for_each(|words| calls.extend(call_in(words).filter(|call| call.end.0 > known_until)));
+            tail.names.extend(definitions_in(block).filter_map(name_in));
+            if let Some(batch) = (block.kind == block::EVENTS).then(|| Packed::open(block.payload)).flatten() {
+                batch.for_each(|words| tail.later_calls.extend(call_in(words).filter(|call| call.end.0 > known_until)));
             }
         };
-        self.read_end(WINDOWS[WINDOWS.len() - 1], &mut |block| {
-            progress.advance(block);
-            see(block);
-        })?;
+        let mut blocks = Blocks::new(part(&file, from, WINDOWS[WINDOWS.len() - 1])?);
+        while let Some(block) = blocks.next()? {
+            progress.advance(&block);
+            see(&block);
+        }
         let rest = ring.map_or(Vec::new(), |ring| ring.blocks(&progress));
         let mut blocks = Blocks::new(&rest[..]);
         while let Some(block) = blocks.next()? {
             see(&block);
             if block.kind == block::STATUS {
-                self.from_ring = Status::decode(block.payload).ok();
+                tail.from_ring = Status::decode(block.payload).ok();
             }
         }
-        calls.retain(|call| self.status.as_ref().is_none_or(|status| call.end.0 > status.at));
-        calls.sort_by_key(|call| call.end);
-        self.names.extend(names);
-        self.later_calls = calls;
-        self.find_names()
-    }
-
-    fn read_end(&mut self, limit: u64, see: &mut impl FnMut(&Block)) -> io::Result<()> {
-        let mut blocks = Blocks::new(part(&self.file, self.searched_from, limit)?);
-        // Decoding only the last saves most of the time.
-        let mut payloads = Vec::new();
-        while let Some(block) = blocks.next()? {
-            see(&block);
-            if block.kind == block::STATUS {
-                payloads.push(block.payload.to_vec());
-            }
-        }
-        self.from_ring = None;
-        for status in payloads.iter().rev().filter_map(|payload| Status::decode(&payload[..]).ok()) {
-            if status.totals.is_some() {
-                self.names.extend(status.names.iter().map(|name| (name.id, name.text.clone())));
-                self.status = Some(status);
-                break;
-            }
-            self.from_ring.get_or_insert(status);
-        }
-        Ok(())
-    }
-
-    fn find_names(&mut self) -> io::Result<()> {
+        tail.later_calls.sort_by_key(|call| call.end);
+        *self = tail;
         let open = self.from_ring.iter().flat_map(|status| &status.open_calls).filter_map(Self::call);
-        let mut wanted = BTreeSet::new();
-        for event in open.chain(self.later_calls.iter().copied()) {
-            if let What::Call(call) = event.what {
-                wanted.insert(call.api.0);
-                if let crate::event::Op::Launch(kernel) = call.op {
-                    wanted.insert(kernel.name.0);
-                }
+        let names = open.chain(self.later_calls.iter().copied()).flat_map(|event| match event.what {
+            What::Call(Call { api, op: Op::Launch(kernel), .. }) => [api, kernel.name],
+            What::Call(call) => [call.api; 2],
+            _ => [NameId::NONE; 2],
+        });
+        self.find_names(names.collect())
+    }
+
+    /// The kernels of a graph, each once, with their names made known to [`Tail::name`].
+    pub fn kernels_of(&mut self, graph: GraphId) -> io::Result<Vec<NameId>> {
+        let mut kernels = Vec::new();
+        self.search_definitions(|defined| match defined {
+            Defined::Graph(found) if found.id == graph.0 => (kernels = found.kernels, true).1,
+            _ => false,
+        })?;
+        let mut seen = BTreeSet::new();
+        let kernels = kernels.into_iter().map(NameId).filter(|&name| seen.insert(name)).collect();
+        self.find_names(seen).map(|()| kernels)
+    }
+
+    fn read_end(&mut self, end: impl Read) -> io::Result<()> {
+        let (mut blocks, mut latest, mut payload) = (Blocks::new(end), 0, None);
+        while let Some(block) = blocks.next()? {
+            match block.kind {
+                block::STATUS => match Beat::decode(block.payload) {
+                    Ok(Beat { totals: None, .. }) => self.from_ring = Status::decode(block.payload).ok(),
+                    Ok(Beat { at, .. }) if at >= latest => {
+                        (latest, payload, self.from_ring) = (at, Some(block.payload.to_vec()), None);
+                    }
+                    _ => {}
+                },
+                block::SNAPSHOT => self.snapshot = Snapshot::decode(block.payload).ok(),
+                _ => {}
             }
         }
-        wanted.retain(|id| *id != 0 && !self.names.contains_key(id));
-        let mut blocks = Blocks::new(part(&self.file, FILE_HEADER_BYTES as u64, NAMES_WITHIN)?);
-        while !wanted.is_empty()
-            && let Some(block) = blocks.next()?
-        {
-            self.names.extend(names_in(&block).filter(|(id, _)| wanted.remove(id)));
-        }
+        self.status = payload.and_then(|payload| Status::decode(&payload[..]).ok());
+        self.names =
+            self.status.iter().flat_map(|status| &status.names).map(|name| (name.id, name.text.clone())).collect();
         Ok(())
     }
+
+    fn find_names(&mut self, mut wanted: BTreeSet<NameId>) -> io::Result<()> {
+        wanted.retain(|id| *id != NameId::NONE && !self.names.contains_key(&id.0));
+        let mut found = Vec::new();
+        if !wanted.is_empty() {
+            self.search_definitions(|defined| {
+                found.extend(name_in(defined).filter(|(id, _)| wanted.remove(&NameId(*id))));
+                wanted.is_empty()
+            })?;
+        }
+        self.names.extend(found);
+        Ok(())
+    }
+
+    /// Goes through the definitions near the file's beginning until `is_done`.
+    fn search_definitions(&self, mut is_done: impl FnMut(Defined) -> bool) -> io::Result<()> {
+        let file = open(&self.path)?;
+        let mut blocks = Blocks::new(part(&file, FILE_HEADER_BYTES as u64, NAMES_WITHIN)?);
+        while blocks.next()?.is_some_and(|block| !definitions_in(&block).any(&mut is_done)) {}
+        Ok(())
+    }
+}
+
+fn open(path: &Path) -> io::Result<File> {
+    crate::os::file::open_plain(&std::fs::canonicalize(path)?, false)
 }
 
 fn part(mut file: &File, from: u64, limit: u64) -> io::Result<impl Read> {
@@ -166,12 +199,13 @@ fn call_in(words: &[u64]) -> Option<Event> {
     }
 }
 
-fn names_in(block: &Block) -> impl Iterator<Item = (u32, String)> + use<> {
+fn definitions_in(block: &Block) -> impl Iterator<Item = Defined> + use<> {
     let read = (block.kind == block::DEFINITIONS).then(|| Definitions::decode(block.payload).ok()).flatten();
-    read.into_iter().flat_map(|read| read.list).filter_map(|definition| match definition.defined {
-        Some(Defined::Name(name)) => Some((name.id, name.text)),
-        _ => None,
-    })
+    read.into_iter().flat_map(|read| read.list).filter_map(|definition| definition.defined)
+}
+
+fn name_in(defined: Defined) -> Option<(u32, String)> {
+    if let Defined::Name(name) = defined { Some((name.id, name.text)) } else { None }
 }
 
 #[cfg(test)]
@@ -184,11 +218,11 @@ mod tests {
     use crate::format::record::Record;
     use crate::format::status::{RECOVERED, Totals};
 
-    struct Trace(Vec<u8>, Place);
+    struct Trace(Vec<u8>, Place, tempfile::NamedTempFile);
 
     impl Trace {
         fn new() -> Self {
-            let mut trace = Self(block::file_header(), Place::default());
+            let mut trace = Self(block::file_header(), Place::default(), tempfile::NamedTempFile::new().unwrap());
             let start = Start { identity: Identity { pid: 7, ..Identity::default() }, ..Start::default() };
             trace.add(block::START, &start.encode_to_vec());
             trace
@@ -207,9 +241,8 @@ mod tests {
         }
 
         fn read(&self, length: usize) -> io::Result<Tail> {
-            let file = tempfile::NamedTempFile::new()?;
-            std::fs::write(file.path(), &self.0[..length])?;
-            Tail::read(file.path())
+            std::fs::write(&self.2, &self.0[..length])?;
+            Tail::read(self.2.path())
         }
     }
 
@@ -223,6 +256,13 @@ mod tests {
             let read = trace.read(length).ok().map(|tail| tail.status.map_or(0, |status| status.at));
             assert_eq!(read, (length >= started).then_some(whole), "cut at {length}");
         }
+    }
+
+    #[test]
+    fn an_older_heartbeat_that_is_yet_to_be_cut_off_does_not_count() {
+        let mut trace = Trace::new();
+        let end = [9, 2, 3].map(|at| trace.status(at))[2];
+        assert_eq!(trace.read(end).unwrap().status.unwrap().at, 9);
     }
 
     #[test]

@@ -1,0 +1,111 @@
+//! `gputap hang`: says whether a job hangs, who is at fault and who only waits.
+
+pub mod alarm;
+mod json;
+mod look;
+pub mod published;
+mod state;
+mod text;
+mod words;
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use super::input::cannot_read;
+use super::report::json::write_inert;
+use super::{Result, snapshot, terminal};
+use crate::analysis::hang::{Member, Outcome, Verdict, judge, roster};
+use crate::analysis::units::counted;
+use crate::format::snapshot::Seen;
+
+/// Apart from a failure's 1 and a usage error's 2.
+const HANG: u8 = 3;
+const CANNOT_TELL: u8 = 4;
+const MOST_NAMED_FILES: usize = 3;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// How long without progress makes a hang
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = duration)]
+    after: Duration,
+    /// Print JSON, with every process and whole names
+    #[arg(long)]
+    json: bool,
+    /// The folder that a job records into, one file of it, or a snapshot
+    trace: PathBuf,
+}
+
+pub fn duration(text: &str) -> Result<Duration> {
+    let duration = humantime::parse_duration(text).map_err(|error| format!("{error}; write it as 30s or 5m"))?;
+    if duration.is_zero() { Err("it must be more than 0; write it as 30s or 5m".into()) } else { Ok(duration) }
+}
+
+struct Judged {
+    verdict: Verdict,
+    members: Vec<Member>,
+    after: Duration,
+    simulated: bool,
+    warnings: Vec<String>,
+}
+
+pub fn main(arguments: &Arguments) -> Result<ExitCode> {
+    let judged = Judged::of(&arguments.trace, arguments.after, None)?;
+    terminal::print(
+        |out| if arguments.json { write_inert(out, &json::of(&judged)) } else { text::write(out, &judged) },
+    )?;
+    Ok(ExitCode::from(match judged.verdict.outcome {
+        Outcome::Hang => HANG,
+        Outcome::CannotTell => CANNOT_TELL,
+        Outcome::Working | Outcome::Idle | Outcome::Ended => 0,
+    }))
+}
+
+impl Judged {
+    /// Of the jobs in the folder, it judges that of the run with this id, or else the latest.
+    fn of(trace: &Path, after: Duration, run_id: Option<&str>) -> Result<Self> {
+        let is_folder = trace.metadata().map_err(|error| cannot_read(trace, &error))?.is_dir();
+        let paths = if is_folder { snapshot::originals(trace) } else { Ok(vec![trace.into()]) };
+        let paths = paths.map_err(|error| cannot_read(trace, &error))?;
+        let (mut sights, mut unreadable) = (Vec::new(), Vec::new());
+        for (path, sight) in paths.iter().zip(look::look(&paths)) {
+            sight.map_or_else(|error| unreadable.push(cannot_read(path, &error)), |sight| sights.push(sight));
+        }
+        if sights.is_empty() {
+            let none =
+                format!("{} holds no file of gputap's; name the folder that the job records into", trace.display());
+            return Err(unreadable.into_iter().next().unwrap_or(none));
+        }
+        let simulated = sights.iter().flat_map(|sight| &sight.tail.status).any(|status| status.simulated);
+        let after_ns = nanoseconds(after);
+        let roster = roster::select(look::in_parallel(sights, |sight| {
+            let wanted = run_id == Some(&sight.tail.start.identity.run_id);
+            let (origin, member) = state::of(sight, after_ns);
+            (roster::Origin { wanted, ..origin }, member)
+        }));
+        let processes = |count: usize| counted(count as u64, "process", "processes");
+        let more = unreadable.split_off(unreadable.len().min(MOST_NAMED_FILES)).len();
+        let left_out = [
+            (more, format!("{} cannot be read", counted(more as u64, "more file", "more files"))),
+            (roster.earlier, format!("left out {} from earlier runs", processes(roster.earlier))),
+            (roster.foreign, format!("left out {} of another job, still alive", processes(roster.foreign))),
+        ];
+        unreadable.extend(left_out.into_iter().filter(|(count, _)| *count > 0).map(|(_, warning)| warning));
+        let verdict = judge(&roster.members, roster.world_size, after_ns);
+        Ok(Self { verdict, members: roster.members, after, simulated, warnings: unreadable })
+    }
+
+    fn after_ns(&self) -> u64 {
+        nanoseconds(self.after)
+    }
+}
+
+fn nanoseconds(duration: Duration) -> u64 {
+    duration.as_nanos().try_into().unwrap_or(u64::MAX)
+}
+
+/// What a snapshot has to keep of each process, since it cannot be asked later.
+pub fn conditions(paths: &[PathBuf]) -> HashMap<PathBuf, Seen> {
+    look::look(paths).into_iter().flatten().map(|sight| (sight.tail.path.clone(), sight.for_snapshot())).collect()
+}
