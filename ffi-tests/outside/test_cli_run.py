@@ -114,7 +114,7 @@ def test_flags_and_their_twins_give_the_same_environment(tmp_path: Path) -> None
     assert by_flag | {"GPUTAP_SIMULATE": "1"} == by_twin
 
     libraries = Path(by_flag["NVTX_INJECTION64_PATH"]).parent
-    assert by_flag["LD_PRELOAD"] == f"libm.so.6:{libraries}/libgputap_preload.so"
+    assert by_flag["LD_PRELOAD"] == f"{libraries}/libgputap_preload.so:libm.so.6"
     assert by_flag["LD_LIBRARY_PATH"] == f"{libraries}/sim:/opt/lib"
     assert by_flag["GPUTAP_PLUGINS"] == ":".join(map(str, plugins))
     assert (by_flag["GPUTAP_OUTPUT"], by_flag["GPUTAP_RING_DIR"]) == (f"{tmp_path}/out", f"{tmp_path}/rings")

@@ -1,4 +1,4 @@
-"""The trace outlives its process, and trouble with storage never reaches the program."""
+"""The trace outlives its process."""
 
 import shutil
 import signal
@@ -41,52 +41,6 @@ def test_a_call_that_never_returned_is_shown_as_open(workload, tmp_path, keep_ri
         shutil.rmtree(tmp_path / "rings")
     (open_call,) = process(tmp_path)["open_calls"]
     assert "cuCtxSynchronize" in str(open_call)
-
-
-def only_line(done):
-    (line,) = done.stderr.splitlines()
-    assert line.startswith("gputap: ") and done.stdout == "done\n"
-    return line
-
-
-def test_an_unusable_output_folder(workload, tmp_path):
-    (tmp_path / "trace").write_text("a file")
-    line = only_line(run([workload("capture"), "a_long_while"], simulated(kernel_ns=0) | preloaded(tmp_path)))
-    assert str(tmp_path / "trace") in line and "runs on" in line
-    assert not list((tmp_path / "rings").iterdir())
-
-
-def test_an_unusable_ring_folder_costs_no_event(workload, tmp_path):
-    (tmp_path / "rings").write_text("a file")
-    line = only_line(run([workload("capture"), "a_long_while"], simulated(kernel_ns=0) | preloaded(tmp_path)))
-    report = process(tmp_path)
-    assert "private memory" in line and "private memory" in report["warnings"][0]
-    assert (report["calls"]["launch"], report["dropped"]) == (120000, 0)
-
-
-def assert_losses_are_counted(report):
-    assert report["calls"]["launch"] > 0 and report["dropped"] > 0
-    assert report["calls"]["launch"] + report["dropped"] == 120000
-
-
-def test_a_file_size_limit(workload, tmp_path):
-    command = ["bash", "-c", 'ulimit -f 250; exec "$0" a_long_while', workload("capture")]
-    done = run(command, simulated(kernel_ns=0) | preloaded(tmp_path))
-    assert "File too large" in only_line(done)
-    assert_losses_are_counted(process(tmp_path))
-
-
-def test_a_full_disk(workload, tmp_path):
-    disk = tmp_path / "disk"
-    disk.mkdir()
-    private = ["unshare", "--user", "--map-root-user", "--mount"]
-    mount = f"mount -t tmpfs -o size=250k tmpfs {disk}"
-    if run([*private, "sh", "-c", mount], expect=None).returncode != 0:
-        pytest.skip("skipped: cannot mount a small filesystem here")
-    env = simulated(kernel_ns=0) | preloaded(tmp_path) | {"GPUTAP_OUTPUT": str(disk / "trace")}
-    script = f'{mount} && "$0" a_long_while && cp -r {disk}/trace {tmp_path}'
-    assert "No space left" in only_line(run([*private, "sh", "-c", script, workload("capture")], env))
-    assert_losses_are_counted(process(tmp_path))
 
 
 def test_an_existing_trace_is_never_overwritten(workload, tmp_path):

@@ -139,12 +139,14 @@ fn is_export(path: &Path) -> bool {
 }
 
 fn replace(output: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+    crate::os::folder::refuse_planted(output)?;
     // A pipe or a device has to be written as it is, and so has /dev/stdout, whatever it stands for.
     let is_descriptor = output.is_symlink() && ["/dev", "/proc"].iter().any(|root| output.starts_with(root));
     if (is_descriptor && !output.starts_with("/dev/shm")) || output.metadata().is_ok_and(|found| !found.is_file()) {
         return write(&mut OpenOptions::new().append(true).open(output)?);
     }
     let fill = |file: &mut File| {
+        crate::os::file::share_as_asked(file);
         if output.extension().is_none_or(|extension| extension != "gz") {
             return write(file);
         }

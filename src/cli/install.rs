@@ -1,6 +1,6 @@
 //! `gputap install`: puts the libraries and headers where a C or C++ build finds them.
 
-use std::fs::{self, Permissions};
+use std::fs::Permissions;
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -51,7 +51,7 @@ fn stage(path: &Path, bytes: &[u8], mode: u32) -> io::Result<NamedTempFile> {
         return Err(io::ErrorKind::IsADirectory.into());
     }
     let folder = path.parent().unwrap_or(path);
-    fs::create_dir_all(folder)?;
+    crate::os::folder::create(folder)?;
     let mut file = NamedTempFile::new_in(folder)?;
     crate::os::thread::without_write_signals(|| file.write_all(bytes))?;
     file.as_file().set_permissions(Permissions::from_mode(mode))?;

@@ -76,6 +76,7 @@ enum Command {
 
 pub fn main() -> ExitCode {
     progress::show();
+    crate::os::file::read_mode();
     let done = match Arguments::parse().command {
         Command::Run(arguments) => return run::main(arguments),
         Command::Report(arguments) => report::main(&arguments),

@@ -60,7 +60,7 @@ pub fn take(trace: &Path, into: &Path) -> Result<Taken> {
         ));
     }
     let cannot_write = |error: io::Error| format!("cannot write a snapshot to {}: {error}", into.display());
-    fs::create_dir_all(into).map_err(cannot_write)?;
+    crate::os::folder::create(into).map_err(cannot_write)?;
     if fs::read_dir(into).map_err(cannot_write)?.next().is_some() {
         return Err(format!("{} is not empty; a snapshot needs a folder of its own", into.display()));
     }
@@ -115,6 +115,7 @@ fn is_out_of_room(error: &io::Error) -> bool {
 /// The copy appears whole or not at all. Returns whether its process was running.
 fn copy(original: &Path, seen: Option<snapshot::Seen>, folder: &Path, target: &Path) -> io::Result<bool> {
     let file = tempfile::NamedTempFile::new_in(folder)?;
+    crate::os::file::share_as_asked(file.as_file());
     let mut out = BufWriter::with_capacity(1 << 20, file.as_file());
     let running = snapshot::copy(original, seen, &mut out)?.running;
     out.flush()?;

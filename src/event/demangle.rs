@@ -6,7 +6,7 @@ use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
 
 /// CUTLASS's templates nest far deeper than the demangler allows by default.
 const DEPTH: u32 = 512;
-/// Enough for `DEPTH` in an unoptimized build. The caller may be a host's thread with a small stack.
+/// Enough for `DEPTH` in an unoptimized build. The caller may be on a small stack, or a fiber's of unknown size.
 const STACK_BYTES: usize = 8 << 20;
 /// Back-references let a short symbol stand for gigabytes of text.
 const MAX_TEXT_BYTES: usize = 1 << 20;
@@ -16,7 +16,7 @@ pub fn demangle(symbol: &str) -> Cow<'_, str> {
     if !symbol.starts_with("_Z") {
         return symbol.into();
     }
-    let demangled = stacker::maybe_grow(STACK_BYTES / 2, STACK_BYTES, || {
+    let demangled = stacker::grow(STACK_BYTES, || {
         let parsed = Symbol::new_with_options(symbol, &ParseOptions::default().recursion_limit(DEPTH)).ok()?;
         let mut text = Bounded(String::new());
         parsed.structured_demangle(&mut text, &DemangleOptions::new().recursion_limit(DEPTH)).ok()?;

@@ -54,7 +54,7 @@ fn save(folder: Option<&Path>, data: &[u8]) {
 }
 
 fn write(folder: &Path, data: &[u8]) -> io::Result<()> {
-    std::fs::create_dir_all(folder)?;
+    os::folder::create(folder)?;
     let (mut file, path) = os::file::create_unique(folder, &os::process::file_stem(), "run_metadata.pb")?;
     // Part of a message is no message.
     os::thread::without_write_signals(|| file.write_all(data)).inspect_err(|_| _ = std::fs::remove_file(path))

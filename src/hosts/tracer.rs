@@ -17,11 +17,10 @@ use crate::recorder::definitions;
 static FORKS: AtomicU32 = AtomicU32::new(0);
 
 pub fn register() {
-    extern "C" fn nothing() {}
     extern "C" fn count() {
         FORKS.fetch_add(1, Relaxed);
     }
-    os::fork::on_fork(nothing, nothing, count);
+    os::fork::in_each_child(count);
     factories::register(factories::BUILT_IN, TracerFactory);
 }
 

@@ -12,6 +12,7 @@ use std::time::Duration;
 use super::{Details, Listener, Phase};
 use crate::demand::{self, Sink, Untraced};
 use crate::event::Event;
+use crate::os::thread;
 
 pub const MAX_LISTENERS: usize = 64;
 const OPEN: u64 = 1 << 63;
@@ -102,7 +103,7 @@ pub fn unregister(id: ListenerId) -> bool {
         return false;
     }
     while CALLING.get().is_none() && visit.slot().state.load(Acquire) > 1 {
-        std::thread::sleep(Duration::from_micros(50));
+        thread::nap(Duration::from_micros(50));
     }
     true
 }
@@ -139,7 +140,8 @@ pub fn notify(audience: Audience, phase: Phase, event: &Event, details: &Details
             CALLING.set(Some(index));
             // SAFETY: the visit keeps the listener alive.
             let listener = unsafe { &*visit.slot().listener.load(Relaxed) };
-            let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| listener.notify(phase, event, details)));
+            let call = std::panic::AssertUnwindSafe(|| listener.notify(phase, event, details));
+            let _ = thread::uncancelled(|| std::panic::catch_unwind(call));
             CALLING.set(None);
             heard.slots |= 1 << index;
         }

@@ -8,6 +8,12 @@ use super::arch;
 use crate::event::{Nanos, Ticks};
 
 static USE_CYCLES: AtomicBool = AtomicBool::new(false);
+static CYCLES_FORBIDDEN: AtomicBool = AtomicBool::new(false);
+
+/// For a user who does not trust the cycle counter. It counts only before [`choose_ticks`].
+pub fn forbid_cycles() {
+    CYCLES_FORBIDDEN.store(true, Relaxed);
+}
 
 /// Settles what a tick is. Ticks read before the first call of this are nanoseconds and must not be mixed with later ones.
 pub fn choose_ticks() {
@@ -16,9 +22,10 @@ pub fn choose_ticks() {
 }
 
 fn cycles_can_be_trusted() -> bool {
+    const SOURCES: &str = "/sys/devices/system/clocksource/clocksource0/available_clocksource";
     // The kernel withdraws a counter that it has seen differ between processors.
-    let offered = std::fs::read_to_string("/sys/devices/system/clocksource/clocksource0/available_clocksource");
-    std::env::var_os("GPUTAP_CLOCK").is_none_or(|clock| clock != "monotonic")
+    let offered = super::thread::uncancelled(|| std::fs::read_to_string(SOURCES));
+    !CYCLES_FORBIDDEN.load(Relaxed)
         && arch::cycles_are_steady()
         && offered.map_or(true, |sources| sources.split_whitespace().any(|source| source == arch::CLOCK_SOURCE))
 }

@@ -1,16 +1,48 @@
 //! Files in folders that other users can write to.
 
 use std::ffi::CString;
-use std::fs::{File, OpenOptions};
+use std::fs::{File, OpenOptions, Permissions};
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-/// Creates a file that only its owner can read. It fails on anything already there, a link included.
+use super::folder;
+
+const PRIVATE: u32 = 0o600;
+static MODE: AtomicU32 = AtomicU32::new(PRIVATE);
+
+/// A value of `GPUTAP_FILE_MODE`. Whoever could write to a ring could crash its process, so others can only read.
+pub fn parse_mode(text: &str) -> Result<u32, String> {
+    let mode = u32::from_str_radix(text, 8).ok().filter(|mode| mode & !0o044 == PRIVATE);
+    mode.ok_or("the mode is 600 for the owner alone, 640 to let the group read, or 644 to let everybody".into())
+}
+
+pub fn set_mode(mode: u32) {
+    MODE.store(mode, Relaxed);
+}
+
+/// Takes the mode from the environment.
+pub fn read_mode() {
+    if let Some(text) = std::env::var_os("GPUTAP_FILE_MODE").filter(|text| !text.is_empty()) {
+        let complain = |why| super::say(format_args!("GPUTAP_FILE_MODE={} is ignored: {why}", text.display()));
+        parse_mode(&text.to_string_lossy()).map_or_else(complain, set_mode);
+    }
+}
+
+/// Lets others read a new private file, if the user has asked for that. Some filesystems have no modes.
+pub fn share_as_asked(file: &File) {
+    if MODE.load(Relaxed) != PRIVATE {
+        let _ = file.set_permissions(Permissions::from_mode(MODE.load(Relaxed)));
+    }
+}
+
+/// Creates a file that only its owner can read, unless the user has asked otherwise. It fails on anything already
+/// there, a link included.
 pub fn create_private(path: &Path) -> io::Result<File> {
-    OpenOptions::new().read(true).write(true).create_new(true).mode(0o600).open(path)
+    folder::open_file(path, libc::O_RDWR | libc::O_CREAT | libc::O_EXCL).inspect(share_as_asked)
 }
 
 /// Creates `stem.extension` in `folder`, or `stem-2.extension` and so on if that is taken.
@@ -29,8 +61,10 @@ pub fn create_unique(folder: &Path, stem: &str, extension: &str) -> io::Result<(
 
 /// Opens an existing regular file, following no link and waiting on no pipe.
 pub fn open_plain(path: &Path, write: bool) -> io::Result<File> {
-    let file =
-        OpenOptions::new().read(true).write(write).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)?;
+    let file = match write {
+        true => folder::open_file(path, libc::O_RDWR | libc::O_NONBLOCK)?,
+        false => OpenOptions::new().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)?,
+    };
     if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("it is not a regular file")) }
 }
 
@@ -55,10 +89,15 @@ pub fn is_remote(file: &File) -> bool {
     /// ext2 to ext4, XFS, Btrfs, tmpfs, overlayfs, ZFS, F2FS and ramfs, as `statfs` tells them.
     const LOCAL: [u32; 8] =
         [0xef53, 0x58465342, 0x9123683e, 0x01021994, 0x794c7630, 0x2fc12fc1, 0xf2f52010, 0x858458f6];
+    filesystem(file).is_some_and(|kind| !LOCAL.contains(&kind))
+}
+
+/// The magic number of the file's filesystem.
+pub(super) fn filesystem(file: &File) -> Option<u32> {
     // SAFETY: all zeros is a valid `statfs`, and the descriptor is open.
     unsafe {
         let mut about: libc::statfs = std::mem::zeroed();
-        libc::fstatfs(file.as_raw_fd(), &mut about) == 0 && !LOCAL.contains(&(about.f_type as u32))
+        (libc::fstatfs(file.as_raw_fd(), &mut about) == 0).then_some(about.f_type as u32)
     }
 }
 
@@ -88,6 +127,6 @@ pub fn use_private_descriptors() {
     let private = unsafe { libc::syscall(libc::SYS_close_range, 0, u32::MAX, libc::CLOSE_RANGE_UNSHARE) } == 0;
     if private {
         // Whatever prints to stdout or stderr on this thread must not land in a file of ours.
-        (0..3).for_each(|_| std::mem::forget(OpenOptions::new().write(true).open("/dev/null")));
+        (0..3).for_each(|_| std::mem::forget(OpenOptions::new().read(true).custom_flags(libc::O_PATH).open("/")));
     }
 }

@@ -3,23 +3,19 @@
 pub mod arch;
 pub mod clock;
 pub mod file;
+pub mod folder;
 pub mod fork;
 pub mod job;
 pub mod loader;
 pub mod mapping;
 pub mod process;
 pub mod stack;
+pub mod stderr;
 pub mod thread;
 
-use std::fmt::Display;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-/// Prints one line on stderr. A closed pipe or a file-size limit there does not raise a signal in the host.
-pub fn say(message: impl Display) {
-    let line = format!("gputap: {}\n", message.to_string().replace(char::is_control, " "));
-    // SAFETY: the pointer and length are the line's.
-    thread::without_write_signals(|| unsafe { libc::write(libc::STDERR_FILENO, line.as_ptr().cast(), line.len()) });
-}
+pub use stderr::say;
 
 /// Locks a mutex whatever became of its last holder. Locks that `fork` must carry over are std's, which are a bare
 /// futex: parking_lot's queue their waiters in a global table, which a child inherits with threads that it lacks.

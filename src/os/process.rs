@@ -11,7 +11,6 @@ use crate::event::Identity;
 /// Arguments past this are left out of the trace.
 const MAX_COMMAND_BYTES: usize = 4096;
 
-const THREAD_COUNT: usize = 17;
 const START_TIME: usize = 19;
 
 /// Everything that the kernel says of this process, with its place in a job.
@@ -57,8 +56,22 @@ fn host_name() -> String {
 
 /// Runs `handler` at exit, before the destructors of everything that is loaded by now.
 pub fn at_exit(handler: extern "C" fn()) {
-    // SAFETY: the library is never unloaded, so the handler stays valid.
-    unsafe { libc::atexit(handler) };
+    unsafe extern "C" {
+        fn __cxa_atexit(run: extern "C" fn(extern "C" fn()), argument: extern "C" fn(), library: usize) -> i32;
+    }
+    extern "C" fn run(handler: extern "C" fn()) {
+        // Any other process lacks the threads that a handler would wait for.
+        if super::fork::is_our_process() {
+            handler();
+        }
+    }
+    // SAFETY: the library is never unloaded, so both functions stay valid.
+    unsafe { __cxa_atexit(run, handler, 0) };
+}
+
+/// It takes no descriptor, of which the host may have none left.
+fn thread_count() -> Option<u64> {
+    fs::metadata("/proc/self/task").ok()?.nlink().checked_sub(2).filter(|&threads| threads > 0)
 }
 
 /// A process whose main thread calls `pthread_exit` ends with its last thread, and ours must not keep it alive. Call
@@ -70,9 +83,7 @@ pub fn end_with_the_hosts_threads() {
             // This thread shares the host's descriptors, as the writer does not, so `exit` can flush the host's output.
             let _ = thread::spawn(c"gputap-exit", || {
                 // The main thread is counted until the end. Without /proc there is no telling, and we never exit.
-                while status_field(THREAD_COUNT)
-                    .is_none_or(|threads| threads as i32 > 1 + thread::OURS.load(Ordering::Acquire))
-                {
+                while thread_count().is_none_or(|threads| threads as i32 > 1 + thread::OURS.load(Ordering::Acquire)) {
                     std::thread::sleep(std::time::Duration::from_millis(100));
                 }
                 std::process::exit(0);

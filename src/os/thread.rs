@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::ffi::{CStr, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicI32, AtomicU32, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 use std::{io, mem, ptr};
 
@@ -39,6 +40,9 @@ pub fn name() -> String {
 /// How many of the process's threads are ours. For a moment it can be too low, or below zero.
 pub static OURS: AtomicI32 = AtomicI32::new(0);
 
+/// Our threads run listeners, and the host may have made the default for new threads tiny.
+const MIN_STACK_BYTES: usize = 2 << 20;
+
 /// Starts a detached thread with every signal blocked. Unlike `std::thread` it reads no environment variable and leaves
 /// nothing in the calling thread's storage, so it works from destructors and from `atexit`.
 pub fn spawn(name: &'static CStr, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
@@ -57,8 +61,12 @@ pub fn spawn(name: &'static CStr, work: impl FnOnce() + Send + 'static) -> io::R
     let argument = Box::into_raw(Box::<Start>::new((name, Box::new(work))));
     // SAFETY: the handle has a place. The new thread owns `argument`, or else we take it back.
     unsafe {
-        let mut thread = mem::zeroed();
-        let code = without_signals(|| libc::pthread_create(&mut thread, ptr::null(), start, argument.cast()));
+        let (mut thread, mut attributes, mut stack_bytes) = (mem::zeroed(), mem::zeroed(), 0);
+        libc::pthread_attr_init(&mut attributes);
+        libc::pthread_attr_getstacksize(&attributes, &mut stack_bytes);
+        libc::pthread_attr_setstacksize(&mut attributes, stack_bytes.max(MIN_STACK_BYTES));
+        let code = without_signals(|| libc::pthread_create(&mut thread, &attributes, start, argument.cast()));
+        libc::pthread_attr_destroy(&mut attributes);
         if code != 0 {
             drop(Box::from_raw(argument));
             return Err(io::Error::from_raw_os_error(code));
@@ -67,6 +75,55 @@ pub fn spawn(name: &'static CStr, work: impl FnOnce() + Send + 'static) -> io::R
         libc::pthread_detach(thread);
     }
     Ok(())
+}
+
+/// Runs `work` on a thread with descriptors of its own, and gives up on it after `limit`. That is how a traced call
+/// reaches the filesystem, which may stall, in a host that may be closing its descriptors or have none left.
+/// A result that comes too late goes to `late`.
+pub fn with_files<T: Send + 'static>(
+    limit: Duration,
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+    late: impl FnOnce(T) + Send + 'static,
+) -> io::Result<T> {
+    // Whoever comes second finds something in the slot.
+    let ours = Arc::new((Mutex::new(None), Signal::new()));
+    let theirs = ours.clone();
+    spawn(c"gputap-files", move || {
+        super::file::use_private_descriptors();
+        let (result, (slot, done)) = (work(), &*theirs);
+        let mut slot = super::lock(slot);
+        match (slot.is_some(), result) {
+            (true, result) => result.map_or((), late),
+            (false, result) => *slot = Some(result),
+        }
+        done.set(1);
+    })?;
+    let (slot, done) = &*ours;
+    done.wait(limit, |done| done == 1);
+    let timed_out = || Err(io::Error::other(format!("it gave no answer for {} seconds", limit.as_secs())));
+    super::lock(slot).replace(timed_out()).unwrap_or_else(timed_out)
+}
+
+/// Sleeps. Unlike `std::thread::sleep` it is no cancellation point.
+pub fn nap(time: Duration) {
+    Signal::new().wait(time, |_| false);
+}
+
+/// Runs `work` on a host's thread, which a `pthread_cancel` must not unwind through our frames: that would abort.
+pub fn uncancelled<T>(work: impl FnOnce() -> T) -> T {
+    unsafe extern "C" {
+        safe fn pthread_setcancelstate(state: i32, before: &mut i32) -> i32;
+    }
+    const DISABLE: i32 = 1;
+    struct Restore(i32);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            pthread_setcancelstate(self.0, &mut 0);
+        }
+    }
+    let mut restore = Restore(0);
+    pthread_setcancelstate(DISABLE, &mut restore.0);
+    work()
 }
 
 /// Runs `work` with every signal blocked, as it then is in any thread that `work` starts.
@@ -95,8 +152,9 @@ pub fn without_write_signals<T>(work: impl FnOnce() -> T) -> T {
             }
         }
         libc::pthread_sigmask(libc::SIG_BLOCK, &ours, &mut before);
-        let result = work();
-        while libc::sigtimedwait(&ours, ptr::null_mut(), &libc::timespec { tv_sec: 0, tv_nsec: 0 }) > 0 {}
+        let result = uncancelled(work);
+        let at_once = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+        uncancelled(|| while libc::sigtimedwait(&ours, ptr::null_mut(), &at_once) > 0 {});
         libc::pthread_sigmask(libc::SIG_SETMASK, &before, ptr::null_mut());
         result
     }
@@ -144,7 +202,8 @@ macro_rules! per_thread {
             #[cold]
             fn first() -> Box<$type> {
                 AT_EXIT.arm();
-                Box::default()
+                // A thread's first hash map asks the kernel for its keys, which is a cancellation point.
+                $crate::os::thread::uncancelled(Box::default)
             }
             let mut value = VALUE.with(|value| value.take()).unwrap_or_else(first);
             let result = work(&mut value);
@@ -178,6 +237,11 @@ impl Signal {
         let value = self.0.fetch_add(1, Ordering::AcqRel).wrapping_add(1);
         self.futex(libc::FUTEX_WAKE, i32::MAX as u32, ptr::null());
         value
+    }
+
+    pub fn lower(&self) {
+        self.0.fetch_sub(1, Ordering::AcqRel);
+        self.futex(libc::FUTEX_WAKE, i32::MAX as u32, ptr::null());
     }
 
     /// Waits until `done` accepts the number. Returns false if `limit` passed first.

@@ -39,7 +39,7 @@ static CONSTRUCTOR: extern "C" fn() = {
 #[unsafe(link_section = ".fini_array")]
 static DESTRUCTOR: extern "C" fn() = {
     extern "C" fn destruct() {
-        if ROLE.load(Ordering::Acquire) == FIRST_COPY {
+        if ROLE.load(Ordering::Acquire) == FIRST_COPY && fork::is_our_process() {
             let _ = std::panic::catch_unwind(recorder::before_exit);
         }
     }
@@ -68,9 +68,14 @@ fn start() -> u8 {
     if loader::find(|object| (object.soname() == Some(SONAME)).then(|| object.contains(here))) == Some(false) {
         return LATER_COPY;
     }
-    fork::on_fork(before_fork, after_fork, in_forked_child);
+    fork::on_fork(fork::Handlers { before: before_fork, in_parent: after_fork, in_child: in_forked_child });
+    os::stderr::remember();
+    os::file::read_mode();
     os::process::end_with_the_hosts_threads();
     let variables = variables::get();
+    if variables.distrusts_cycles {
+        os::clock::forbid_cycles();
+    }
     variables.stack_depth.into_iter().for_each(recorder::stacks::set_depth);
     cuda::configure(variables.cuda.clone());
     if loader::find(|object| (object.soname() == Some(SHIM_SONAME)).then_some(())).is_some() {
@@ -145,26 +150,30 @@ fn locks() -> impl Iterator<Item = &'static dyn HeldAcrossFork> {
         .chain([&loader::WALKS as &dyn HeldAcrossFork])
 }
 
-extern "C" fn before_fork() {
+fn before_fork() {
+    recorder::around_fork();
     locks().for_each(HeldAcrossFork::hold);
 }
 
-extern "C" fn after_fork() {
-    // SAFETY: `before_fork` has run on this thread.
-    locks().for_each(|lock| unsafe { lock.release() });
+fn after_fork() {
+    locks().for_each(HeldAcrossFork::release);
+    recorder::around_fork();
 }
 
-extern "C" fn in_forked_child() {
-    after_fork();
-    os::keeping_errno(|| {
-        os::thread::refresh_id();
-        os::thread::OURS.store(0, Ordering::Release);
-        os::process::end_with_the_hosts_threads();
-        recorder::in_forked_child();
-        ledger::in_forked_child();
+fn in_forked_child() {
+    // SAFETY: this is the child's only thread, and our code neither forks nor calls the host's under a lock.
+    if locks().filter(|lock| !unsafe { lock.inherit() }).count() > 0 {
+        recorder::give_up();
         listener::in_forked_child();
-        cuda::in_forked_child();
-        cuda::marks::in_forked_child();
-        cuda::nccl::in_forked_child();
-    });
+        return os::say("a slow fork met a traced call on another thread, so the child runs untraced");
+    }
+    os::thread::refresh_id();
+    os::thread::OURS.store(0, Ordering::Release);
+    os::process::end_with_the_hosts_threads();
+    recorder::in_forked_child();
+    ledger::in_forked_child();
+    listener::in_forked_child();
+    cuda::in_forked_child();
+    cuda::marks::in_forked_child();
+    cuda::nccl::in_forked_child();
 }

@@ -32,7 +32,8 @@ pub struct Table {
     simulated: bool,
 }
 
-pub(super) static TABLE: ForkMutex<Lazy<Table>> = ForkMutex::new(Lazy::new(Table::default));
+pub(super) static TABLE: ForkMutex<Lazy<Table>> =
+    ForkMutex::new(Lazy::new(|| crate::os::thread::uncancelled(Table::default)));
 
 fn table() -> MutexGuard<'static, Lazy<Table>> {
     TABLE.lock()

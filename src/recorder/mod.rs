@@ -30,7 +30,7 @@ pub use shared_memory::size_for as ring_size_for;
 
 use crate::demand::{self, Sink};
 use crate::format::record::{Record, Subject};
-use crate::os::fork::{ForkMutex, HeldAcrossFork};
+use crate::os::fork::{self, ForkMutex, HeldAcrossFork};
 use crate::os::{self, clock};
 
 #[derive(Clone, Debug, Default)]
@@ -54,6 +54,7 @@ static STATE: ForkMutex<State> = ForkMutex::new(State::Off);
 /// The recording that is on, for those who must not lock.
 static CURRENT: AtomicPtr<Recording> = AtomicPtr::new(ptr::null_mut());
 /// The same until the process begins to exit. From then on each event takes the slow path, which waits for the file.
+/// So it does during a fork, where the slow path finds out whether it is in the child.
 static UNHURRIED: AtomicPtr<Recording> = AtomicPtr::new(ptr::null_mut());
 static EXITING: AtomicBool = AtomicBool::new(false);
 
@@ -64,11 +65,17 @@ pub static LOCKS: [&dyn HeldAcrossFork; 4] =
 fn enter(state: &mut State, next: State) {
     let recording = if let State::On(recording) = next { ptr::from_ref(recording).cast_mut() } else { ptr::null_mut() };
     CURRENT.store(recording, Release);
-    UNHURRIED.store(if EXITING.load(Relaxed) { ptr::null_mut() } else { recording }, Release);
+    choose_pace();
     control::reset();
     demand::set(Sink::Recording, !matches!(next, State::Off));
     demand::set(Sink::Recorder, !matches!(next, State::Off));
     *state = next;
+}
+
+/// Call it with the state locked.
+fn choose_pace() {
+    let is_slow = EXITING.load(Relaxed) || fork::is_under_way();
+    UNHURRIED.store(if is_slow { ptr::null_mut() } else { CURRENT.load(Relaxed) }, Release);
 }
 
 fn current() -> Option<&'static Recording> {
@@ -89,6 +96,7 @@ fn begin(state: &mut State, settings: Settings) -> Result<(), String> {
 
 /// The recording, started now if this is its first event.
 fn current_or_first() -> Option<&'static Recording> {
+    fork::catch_up();
     current().or_else(|| {
         let mut state = STATE.lock();
         if let State::Armed(settings) = &*state {
@@ -146,11 +154,25 @@ pub fn stop() -> Result<(), Error> {
 pub fn before_exit() {
     let state = STATE.lock();
     EXITING.store(true, Relaxed);
-    UNHURRIED.store(ptr::null_mut(), Release);
+    choose_pace();
     drop(state);
     if let Some(recording) = current() {
         recording.close();
     }
+}
+
+/// Call it when a fork has begun, and when it is over in the parent.
+pub fn around_fork() {
+    let _state = STATE.lock();
+    choose_pace();
+}
+
+/// In a forked child whose locks cannot be used, lets go of the parent's recording for good.
+pub fn give_up() {
+    current().into_iter().for_each(Recording::abandon);
+    CURRENT.store(ptr::null_mut(), Release);
+    demand::set(Sink::Recording, false);
+    demand::set(Sink::Recorder, false);
 }
 
 /// Leaves the parent's recording to the parent. The child's first event starts one of its own.

@@ -1,6 +1,7 @@
 //! One recording, as the host's threads see it: its ring, its lanes, and how to talk to its writer.
 
 use std::io::ErrorKind;
+use std::path::Path;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU64};
@@ -8,6 +9,7 @@ use std::time::Duration;
 
 use super::shared_memory::SharedMemory;
 use super::{Settings, writer};
+use crate::format::batch::Batch;
 use crate::format::record::Record;
 use crate::format::ring::{Cursor, Ring, Slot};
 use crate::os::thread::Signal;
@@ -53,6 +55,7 @@ pub struct Recording {
     /// The latest request that a whole round has answered.
     pub answered: Signal,
     pub writer_sleeps: AtomicBool,
+    pub has_file: AtomicBool,
     /// The first thing that went wrong for the writer, which has no stderr to say it on.
     trouble: once_cell::sync::OnceCell<String>,
     trouble_told: AtomicBool,
@@ -78,6 +81,7 @@ impl Recording {
             asked: Signal::new(),
             answered: Signal::new(),
             writer_sleeps: AtomicBool::new(false),
+            has_file: AtomicBool::new(false),
             trouble: once_cell::sync::OnceCell::new(),
             trouble_told: AtomicBool::new(false),
             stalled: AtomicBool::new(false),
@@ -146,9 +150,23 @@ impl Recording {
     pub fn flush(&self) -> Result<(), String> {
         if !self.await_round() {
             let (folder, seconds) = (self.settings.folder.display(), FLUSH_LIMIT.as_secs());
-            return Err(format!("{folder} took no data for {seconds} seconds; {}", self.memory.fate_of_unwritten()));
+            return Err(format!("{folder} took no data for {seconds} seconds; {}", self.fate_of_unwritten()));
         }
         self.trouble.get().map_or(Ok(()), |trouble| Err(trouble.clone()))
+    }
+
+    /// A reader finds a ring through its trace.
+    fn readable_ring(&self) -> Option<&Path> {
+        self.memory.path.as_deref().filter(|_| self.has_file.load(Acquire))
+    }
+
+    fn fate_of_unwritten(&self) -> String {
+        if let Some(path) = self.readable_ring() {
+            return format!("the latest events are in {}, where `gputap report` finds them", path.display());
+        }
+        let (mut batch, mut calibration) = (Batch::default(), self.ring().calibration());
+        self.ring().pending(|_| 0).iter().for_each(|stretch| batch.add(stretch, &mut calibration, |_| {}));
+        format!("{} events are not in a trace", batch.records() + counters(Some(self)).dropped)
     }
 
     pub fn stop(&self) -> Result<(), String> {
@@ -160,8 +178,16 @@ impl Recording {
         self.phase.fetch_max(CLOSING, Release);
         if let (Err(why), true) = (self.flush(), self.stalled.load(Relaxed)) {
             os::say(why);
+            if self.readable_ring().is_none() {
+                self.memory.unlink();
+            }
         }
         self.tell_trouble();
+        // The trace may be in no state to tell.
+        if self.trouble.get().is_some() {
+            let (lost, folder) = (counters(Some(self)).dropped, self.settings.folder.display());
+            os::say(format_args!("{lost} events of this process are missing from {folder}"));
+        }
     }
 
     /// In a forked child, lets go of the parent's ring without touching it.

@@ -3,6 +3,7 @@
 use std::hash::{BuildHasher, RandomState};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU64;
+use std::time::Duration;
 use std::{fs, io};
 
 use crate::format::RING_EXTENSION;
@@ -14,6 +15,8 @@ const MIN_BYTES: u64 = 1 << 20;
 const MAX_BYTES: u64 = 16 << 20;
 /// NCCL and data loaders need shared memory too, so we take at most one part in this many of what is free.
 const SHARE: u64 = 16;
+/// How long the first event waits for the ring's filesystem.
+const PATIENCE: Duration = Duration::from_secs(3);
 
 pub struct SharedMemory {
     pub ring: Ring<'static>,
@@ -38,9 +41,9 @@ pub fn knot() -> Knot {
 impl SharedMemory {
     pub fn create(folder: &Path) -> Result<Self, String> {
         let first = knot();
-        let token = RandomState::new().hash_one((first.ticks, std::process::id()));
+        let token = os::thread::uncancelled(RandomState::new).hash_one((first.ticks, std::process::id()));
         let path = folder.join(format!("gputap-{}-{token:016x}.{RING_EXTENSION}", os::process::file_stem()));
-        let (words, path, why_private) = match os::thread::without_write_signals(|| map_file(folder, &path)) {
+        let (words, path, why_private) = match map_file_aside(folder, &path) {
             Ok(words) => (words, Some(path), None),
             Err(error) => {
                 let why = format!(
@@ -56,13 +59,6 @@ impl SharedMemory {
         let ring = Ring::create(words, token).ok_or("the ring is too small")?;
         ring.set_calibration(&Calibration::new(first, knot()));
         Ok(Self { ring, token, path, why_private, words })
-    }
-
-    pub fn fate_of_unwritten(&self) -> String {
-        match &self.path {
-            Some(path) => format!("the latest events are in {}, where `gputap report` finds them", path.display()),
-            None => "the latest events may be lost".into(),
-        }
     }
 
     pub fn unlink(&self) {
@@ -81,8 +77,17 @@ impl SharedMemory {
     }
 }
 
+fn map_file_aside(folder: &Path, path: &Path) -> io::Result<&'static [AtomicU64]> {
+    let (folder, path, late_path) = (folder.to_owned(), path.to_owned(), path.to_owned());
+    let discard = move |words| {
+        mapping::retire(words);
+        let _ = fs::remove_file(late_path);
+    };
+    os::thread::with_files(PATIENCE, move || map_file(&folder, &path), discard)
+}
+
 fn map_file(folder: &Path, path: &Path) -> io::Result<&'static [AtomicU64]> {
-    fs::create_dir_all(folder)?;
+    os::folder::create(folder)?;
     let bytes = size_for(file::free_bytes(folder)?).ok_or(io::Error::other("it is nearly full"))?;
     let ring = file::create_private(path)?;
     // The mapping keeps the lock for as long as the process lives, which is how a reader knows that it does.

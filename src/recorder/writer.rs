@@ -39,6 +39,9 @@ struct Writer {
     /// None without `--keep`.
     past: Option<Past>,
     definitions_written: usize,
+    /// The records in the file, and the ring's drops that its latest status block tells of.
+    written: u64,
+    drops_told: u64,
     last_heartbeat: Option<Instant>,
 }
 
@@ -46,11 +49,22 @@ pub fn run(recording: &'static Recording) {
     os::file::use_private_descriptors();
     match create_output(recording) {
         Ok(output) => {
+            recording.has_file.store(true, Release);
             let calibration = recording.ring().calibration();
             let counter = Counter::new(Nanos(calibration.ends()[0].nanos));
             let past = recording.settings.keep.map(|_| Past::default());
-            Writer { recording, output, calibration, counter, past, definitions_written: 0, last_heartbeat: None }
-                .serve();
+            Writer {
+                recording,
+                output,
+                calibration,
+                counter,
+                past,
+                definitions_written: 0,
+                written: 0,
+                drops_told: 0,
+                last_heartbeat: None,
+            }
+            .serve();
         }
         Err(error) => {
             recording.note_trouble(format!("cannot write a trace in {}: {error}", recording.settings.folder.display()));
@@ -115,7 +129,10 @@ impl Writer {
             let state = if finishing { FINISHED } else { STILL_RUNNING };
             let status =
                 heartbeat::complete(ring.status(now.nanos, state, &mut self.calibration), self.counter.totals());
-            self.append(block::STATUS, 0, &status.encode_to_vec());
+            if self.append(block::STATUS, 0, &status.encode_to_vec()) {
+                self.drops_told = status.dropped;
+            }
+            self.output.count_untold(status.dropped.saturating_sub(self.drops_told));
             self.last_heartbeat = Some(Instant::now());
         }
     }
@@ -160,6 +177,7 @@ impl Writer {
         let records = batch.records();
         if records == 0 || defined && self.append(block::EVENTS, records, &batch.finish()) {
             WRITTEN.fetch_add(records, Relaxed);
+            self.written += records;
         } else {
             LOST.fetch_add(records, Relaxed);
             self.output.count_unwritten(records);
@@ -168,11 +186,13 @@ impl Writer {
     }
 
     fn append(&mut self, kind: u32, events: u64, payload: &[u8]) -> bool {
-        let written = self.output.append(kind, events, payload);
-        written
-            .map_err(|error| {
-                self.recording.note_trouble(format!("cannot write {}: {error}", self.output.path().display()))
-            })
-            .is_ok()
+        let Err(error) = self.output.append(kind, events, payload) else { return true };
+        if error.kind() == io::ErrorKind::NotFound {
+            let gone = std::mem::take(&mut self.written);
+            WRITTEN.fetch_sub(gone, Relaxed);
+            LOST.fetch_add(gone, Relaxed);
+        }
+        self.recording.note_trouble(format!("cannot write {}: {error}", self.output.path().display()));
+        false
     }
 }

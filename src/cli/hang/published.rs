@@ -45,7 +45,9 @@ pub fn read<T: DeserializeOwned>(path: &Path) -> Option<T> {
 /// The file appears whole. Unless it may `replace` one, this fails if there is one.
 pub fn write(path: &Path, note: &impl Serialize, replace: bool) -> io::Result<()> {
     let folder = path.parent().unwrap_or(Path::new("."));
+    os::folder::refuse_planted(folder)?;
     let mut file = tempfile::Builder::new().suffix(&format!(".{RUN_EXTENSION}")).tempfile_in(folder)?;
+    os::file::share_as_asked(file.as_file());
     file.write_all(&serde_json::to_vec(note)?)?;
     if replace { file.persist(path) } else { file.persist_noclobber(path) }?;
     Ok(())

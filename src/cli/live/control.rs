@@ -134,6 +134,7 @@ struct Asked<'a> {
 
 impl<'a> Asked<'a> {
     fn leave(process: &'a Figures, request: Request) -> io::Result<Self> {
+        crate::os::folder::refuse_planted(&process.file)?;
         let trace = fs::canonicalize(&process.file)?;
         let folder = trace.parent().unwrap_or(&trace);
         let mut file = tempfile::Builder::new().prefix(".gputap-").tempfile_in(folder)?;

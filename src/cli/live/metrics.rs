@@ -60,6 +60,7 @@ pub fn main(Arguments { trace, output, every }: &Arguments) -> Result {
 }
 
 fn replace(path: &Path, text: &str) -> io::Result<()> {
+    crate::os::folder::refuse_planted(path)?;
     if fs::symlink_metadata(path).is_ok_and(|there| !there.is_file()) {
         return Err(io::Error::other("it is not a regular file; leave out -o to print"));
     }

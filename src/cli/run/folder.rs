@@ -25,8 +25,10 @@ pub struct Folder {
 impl Folder {
     pub fn prepare(asked: Option<&Path>) -> Result<Self> {
         let prepare = || -> io::Result<Self> {
-            let shown =
-                asked.map_or_else(|| create_numbered(DEFAULT_NAME), |folder| create(folder).map(|()| folder.into()))?;
+            let shown = asked.map_or_else(
+                || create_numbered(DEFAULT_NAME),
+                |folder| os::folder::create(folder).map(|()| folder.into()),
+            )?;
             access(&shown, AccessFlags::W_OK | AccessFlags::X_OK)?;
             Ok(Self { absolute: path::absolute(&shown)?, shown, ours: asked.is_none() })
         };
@@ -70,11 +72,4 @@ impl Folder {
         let folder = shell_word(&self.shown);
         format!("traced {traced} into {folder}{beside}; read it with: gputap report {folder}")
     }
-}
-
-fn create(folder: &Path) -> io::Result<()> {
-    fs::create_dir_all(folder).map_err(|error| match error.kind() {
-        io::ErrorKind::AlreadyExists => io::Error::other("it is not a folder"),
-        _ => error,
-    })
 }

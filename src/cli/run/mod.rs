@@ -56,6 +56,9 @@ pub struct Arguments {
     /// The folder for events that are not yet in the trace [default: /dev/shm]
     #[arg(long, value_name = "DIR", env = "GPUTAP_RING_DIR", value_parser = any_path())]
     pub ring_dir: Option<PathBuf>,
+    /// Who can read the trace and the rings: 600 for you alone, 640 for your group too, 644 for all [default: 600]
+    #[arg(long, value_name = "MODE", env = "GPUTAP_FILE_MODE", value_parser = file_mode)]
+    pub file_mode: Option<String>,
     /// How many frames of its stack each allocation keeps; 0 for none [default: 64]
     #[arg(long, value_name = "N", env = "GPUTAP_STACK_DEPTH", value_parser = clap::value_parser!(u16).range(..=1024))]
     pub stack_depth: Option<u16>,
@@ -116,6 +119,10 @@ fn keep(text: &str) -> Result<String> {
 /// An empty variable gives 0.
 fn time_or_unset(text: &str) -> Result<Duration> {
     if text.is_empty() { Ok(Duration::ZERO) } else { super::hang::duration(text) }
+}
+
+fn file_mode(text: &str) -> Result<String> {
+    if text.is_empty() { Ok(String::new()) } else { crate::os::file::parse_mode(text).map(|_| text.into()) }
 }
 
 fn given(path: &&Path) -> bool {
@@ -200,6 +207,10 @@ impl Environment {
         if let Some(keep) = &arguments.keep {
             self.set("GPUTAP_KEEP", keep);
         }
+        if let Some(mode) = &arguments.file_mode {
+            self.set("GPUTAP_FILE_MODE", mode);
+            crate::os::file::parse_mode(mode).into_iter().for_each(crate::os::file::set_mode);
+        }
         if let Some(depth) = arguments.stack_depth {
             self.set("GPUTAP_STACK_DEPTH", depth.to_string());
         }
@@ -212,14 +223,16 @@ impl Environment {
     }
 
     fn load_from(&mut self, libraries: &Path, simulate: bool) {
-        // Last, because AddressSanitizer's runtime insists on being first.
+        // First, because another interposer may go to the driver past whatever comes after it.
         let shim = libraries.join(SHIM.name).into_os_string();
-        let mut preloaded: Vec<&OsStr> = self.get("LD_PRELOAD").map(OsString::as_os_str).into_iter().collect();
-        let mut entries = preloaded.iter().flat_map(|list| list.as_bytes().split(|byte| b": ".contains(byte)));
-        if !entries.any(|entry| entry == shim.as_bytes()) {
-            preloaded.push(&shim);
-        }
+        let theirs = self.get("LD_PRELOAD").map_or(&[][..], |list| list.as_bytes()).split(|byte| b": ".contains(byte));
+        let theirs = theirs.map(OsStr::from_bytes).filter(|entry| !entry.is_empty() && *entry != shim);
+        let preloaded: Vec<&OsStr> = [&*shim].into_iter().chain(theirs).collect();
         self.set("LD_PRELOAD", preloaded.join(OsStr::new(":")));
+        // AddressSanitizer would end the program for not being first itself. The shim takes none of its functions.
+        let mut options = vec![OsString::from("verify_asan_link_order=0")];
+        options.extend(self.get("ASAN_OPTIONS").cloned());
+        self.set("ASAN_OPTIONS", options.join(OsStr::new(":")));
         if self.get("NVTX_INJECTION64_PATH").is_none() {
             self.set("NVTX_INJECTION64_PATH", libraries.join(CORE.name));
         }

@@ -97,7 +97,7 @@ pub fn take_times() {
         if start.elapsed() > START_LIMIT || GAVE_UP.load(SeqCst) {
             return GAVE_UP.store(true, SeqCst);
         }
-        std::thread::sleep(Duration::from_micros(200));
+        os::thread::nap(Duration::from_micros(200));
     }
 }
 

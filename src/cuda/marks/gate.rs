@@ -20,7 +20,7 @@ pub fn shut() -> Shut {
     if ASKING.load(SeqCst) {
         let start = Instant::now();
         while ASKING.load(SeqCst) && start.elapsed() < PATIENCE {
-            std::thread::sleep(Duration::from_micros(20));
+            crate::os::thread::nap(Duration::from_micros(20));
         }
         // Later calls do not wait for the same question again.
         ASKING.store(false, SeqCst);

@@ -110,7 +110,11 @@ impl TraceFile {
         let identity = self.identity;
         let ours = |file: &File| file.metadata().ok().filter(|now| (now.dev(), now.ino()) == identity);
         match ours(&self.file) {
-            Some(now) if now.nlink() == 0 => Err(io::Error::other("it was deleted")),
+            Some(now) if now.nlink() == 0 => {
+                // Whoever deleted it may have wanted the room.
+                let _ = self.file.set_len(0);
+                Err(io::Error::new(io::ErrorKind::NotFound, "it was deleted"))
+            }
             Some(_) => Ok(()),
             None => {
                 let again = file::open_plain(&self.path, true)?;

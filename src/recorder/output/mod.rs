@@ -41,6 +41,8 @@ pub struct Output {
     note: Option<Vec<u8>>,
     status: Option<Vec<u8>>,
     pub unwritten: u64,
+    /// The ring's drops that no status block could tell of. The header counts them too, for as long as that lasts.
+    untold: u64,
 }
 
 /// The stretch of events that the newer of the two files began with.
@@ -55,7 +57,7 @@ struct Window {
 impl Output {
     /// `note` is a warning that belongs to this recording alone.
     pub fn create(folder: &Path, start: &Start, note: Option<String>, keep: Option<Keep>) -> io::Result<Self> {
-        fs::create_dir_all(folder)?;
+        os::folder::create(folder)?;
         let (file, path) = os::file::create_unique(folder, &os::process::file_stem(), TRACE_EXTENSION)?;
         let start = start.encode_to_vec();
         let mut file = TraceFile::begin(file, path, 0, &start)?;
@@ -63,7 +65,17 @@ impl Output {
             note.map(|note| Definitions { list: vec![Definition { defined: Some(Defined::Note(note)) }], end: 0 });
         let note = note.map(|note| note.encode_to_vec());
         note.iter().for_each(|note| drop(file.append(block::DEFINITIONS, 0, note)));
-        Ok(Self { file, next: None, keep, window: Window::default(), start, note, status: None, unwritten: 0 })
+        Ok(Self {
+            file,
+            next: None,
+            keep,
+            window: Window::default(),
+            start,
+            note,
+            status: None,
+            unwritten: 0,
+            untold: 0,
+        })
     }
 
     pub fn path(&self) -> &Path {
@@ -99,7 +111,14 @@ impl Output {
 
     pub fn count_unwritten(&mut self, events: u64) {
         self.unwritten += events;
-        self.next.iter_mut().chain([&mut self.file]).for_each(|file| file.set_unwritten(self.unwritten));
+        let missing = self.unwritten + self.untold;
+        self.next.iter_mut().chain([&mut self.file]).for_each(|file| file.set_unwritten(missing));
+    }
+
+    pub fn count_untold(&mut self, drops: u64) {
+        if std::mem::replace(&mut self.untold, drops) != drops {
+            self.count_unwritten(0);
+        }
     }
 
     /// Whether it is time to [`trim`](Self::trim). Ask before each block of events.

@@ -3,6 +3,7 @@
 use std::fmt::{Display, Write as _};
 use std::fs::{self, File};
 use std::io::Write as _;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering;
 
@@ -10,6 +11,8 @@ use crate::memory::Totals;
 use crate::settings::NEVER;
 use crate::work::Work;
 use crate::{os, state};
+
+const O_NOFOLLOW: i32 = if cfg!(target_arch = "aarch64") { 0o100_000 } else { 0o400_000 };
 
 #[derive(Default)]
 pub struct Log {
@@ -31,7 +34,9 @@ impl Log {
         let Some(folder) = &self.folder else { return };
         let open = || {
             fs::create_dir_all(folder)?;
-            File::options().create(true).append(true).open(folder.join(format!("{}.jsonl", std::process::id())))
+            // It has the kernels' arguments, and its name is easy to guess.
+            let mut options = File::options();
+            options.create(true).append(true).mode(0o600).custom_flags(O_NOFOLLOW).open(folder.join(format!("{}.jsonl", std::process::id())))
         };
         let file = self.file.take().map_or_else(open, Ok);
         match file.and_then(|mut file| file.write_all(line.as_bytes()).map(|()| file)) {
