@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import support
 
-pytest.register_assert_rewrite("tracing")
+pytest.register_assert_rewrite("tracing", "hazard")
 
 # Under nohup or in the background these are ignored, and the programs under test would inherit that.
 for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):

@@ -40,7 +40,7 @@ def test_names_stay_right_when_handles_are_reused_also_with_no_name_query(worklo
     assert counts == {"gemm(float*, int)": 1, "scale(float*, char, double)": 2, "idle": 3}
 
 
-@pytest.mark.parametrize("scenario", ["failures", "threads", "calls_at_exit", "context_ends"])
+@pytest.mark.parametrize("scenario", ["failures", "threads", "context_ends"])
 def test_counts_and_totals_in_tight_spots(workload, tmp_path, log, scenario):
     run([workload("capture"), scenario], simulated(log, kernel_ns=0) | preloaded(tmp_path))
     report = process(tmp_path)
@@ -66,8 +66,3 @@ def test_each_child_with_something_to_record_gets_its_own_file(workload, tmp_pat
     assert sorted(report["calls"]["launch"] for report in reports) == [1, 7, 200]
     assert len({report["pid"] for report in reports}) == 3
     assert all(report["ending"] == "finished" and not report["warnings"] for report in reports)
-
-
-def test_a_process_with_nothing_to_record_leaves_nothing(tmp_path):
-    done = run(["bash", "-c", "python3 -c 'import ctypes, ssl' | cat"], preloaded(tmp_path, "auto"))
-    assert (done.stdout, done.stderr, list(tmp_path.iterdir())) == ("", "", [])

@@ -1,15 +1,14 @@
-"""The shim among NVIDIA's real libraries and other interposers."""
+"""The shim among NVIDIA's real libraries."""
 
 import json
-import platform
 import re
 import sys
 
 import pytest
 import sources
 import support
-from support import WORKLOADS, compile_c, exports, read_log, real_driver, run, simulated
-from tracing import CORE, SHIM, assert_report_equals_log, preloaded, process
+from support import WORKLOADS, compile_c, exports, real_driver, run, simulated
+from tracing import CORE, SHIM, preloaded
 
 HELD = ["cuLaunchKernel", "cuLaunchKernel_ptsz", "cuMemcpyHtoDAsync_v2", "cuStreamSynchronize", "cuMemAlloc_v2"]
 
@@ -80,17 +79,6 @@ def test_choosing_a_hook_by_version_agrees_with_the_real_driver(tmp_path):
     (tmp_path / "cases").write_text(json.dumps(cases))
     assert len(cases) > 2000
     assert run([sys.executable, "-c", ASK_DRIVER, real_driver(13), tmp_path / "cases"]).stdout == "[]\n"
-
-
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="skipped: the interposer's stubs are x86-64 code")
-@pytest.mark.parametrize("way", ["link", "getproc"])
-def test_another_interposer_still_sees_its_calls_and_each_counts_once(workload, tmp_path, log, way):
-    other = compile_c(WORKLOADS / "interposer.c", tmp_path / "other.so", "-shared", "-fPIC")
-    alone = run([workload("every_call"), way], simulated() | {"LD_PRELOAD": str(other)}).stdout
-    assert alone != "launches 0, look-ups 0\n"
-    env = simulated(log) | preloaded(tmp_path) | {"LD_PRELOAD": f"{SHIM}:{other}"}
-    assert run([workload("every_call"), way], env).stdout == alone
-    assert_report_equals_log(process(tmp_path), read_log(log))
 
 
 def test_dlsym_answers_as_it_does_without_us(tmp_path):

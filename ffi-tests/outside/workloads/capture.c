@@ -133,11 +133,6 @@ static void calls_at_exit(void) {
     launch_many(10);
 }
 
-static void a_long_while(void) {
-    for (int i = 0; i < 6; i++) launch_many(20000), usleep(100000);
-    puts("done");
-}
-
 static void context_ends(void) {
     CUdeviceptr address;
     for (int i = 0; i < 3; i++) {
@@ -152,8 +147,7 @@ int main(int argc, char **argv) {
     const struct scenario all[] = {
         SCENARIO(sigkill),          SCENARIO(sigsegv),       SCENARIO(quick_exit_7), SCENARIO(sigkill_after_a_second),
         SCENARIO(unload_and_reuse), SCENARIO(failures),      SCENARIO(side_effects), SCENARIO(killed_while_waiting),
-        SCENARIO(threads),          SCENARIO(children),      SCENARIO(a_long_while), SCENARIO(calls_at_exit),
-        SCENARIO(context_ends),
+        SCENARIO(threads),          SCENARIO(children),      SCENARIO(context_ends), SCENARIO(calls_at_exit),
     };
     return RUN_SCENARIO(argc, argv, all);
 }
