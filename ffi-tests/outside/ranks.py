@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import subprocess
+import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -89,3 +90,17 @@ def meetings(log: Path, pid: int) -> list[Call]:
     """The simulated NCCL's own log of the collectives that a process has completed."""
     path = log / f"{pid}.nccl"
     return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
+
+
+def so_far(folder: Path) -> list[tracing.Report]:
+    """The report on each process, or none while there is no trace yet."""
+    done = support.run([tracing.GPUTAP, "report", "--json", folder / "trace"], expect=None)
+    return list(json.loads(done.stdout)["processes"]) if done.returncode == 0 else []
+
+
+def eventually(look: Callable[[], list[tracing.Report]]) -> list[tracing.Report]:
+    deadline = time.monotonic() + 120
+    while not (found := look()):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    return found

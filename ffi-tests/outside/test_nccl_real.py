@@ -2,6 +2,7 @@
 
 import re
 
+import cli_support
 import pytest
 import ranks
 import sources
@@ -64,6 +65,13 @@ def test_signatures_constants_and_layout(tmp_path):
         if name != "between":
             lines.append(f"static_assert(offsetof(ncclConfig_t, {name.replace('name', 'commName')}) == {offset});")
         offset += 8 * int(rust[6:-1]) if name == "between" else passing(rust)[0]
+    model = (ROOT / "src/event/collective.rs").read_text()
+    types = re.findall(r'\("(\w+)", (\d)\),', model)
+    assert all(int(size) * 8 == int(re.search(r"\d+", name)[0]) for name, size in types)
+    reductions = re.findall(r'"(\w+)"', re.search(r"const REDUCTIONS.*", model)[0])
+    for names, last in (([name for name, _ in types], "NumTypes"), (reductions, "NumOps")):
+        names = [*map(str.capitalize, names), last]
+        lines += [f"static_assert(nccl{name} == {code});" for code, name in enumerate(names)]
     assert compiles(tmp_path, lines)
     with pytest.raises(AssertionError, match="static assertion failed"):
         compiles(tmp_path, [signature("ncclCommInitRank", ["Made", "i32", "Opaque", "i32"])])
@@ -97,3 +105,15 @@ def test_the_hooks_attach_to_the_real_library(workload, tmp_path, how):
     # A group in which nothing was accepted is left out.
     expected = {name: status for name, status in results.items() if "Group" not in name}
     assert {name: details.get("error", 0) for name, details in calls.items()} == expected
+    assert calls["ncclAllReduce"].items() >= {"bytes": 2000, "type": "bfloat16", "reduction": "max"}.items()
+    assert calls["ncclBcast"].items() >= {"bytes": 56, "root": 3}.items() and calls["ncclSend"]["peer"] == 2
+
+
+def test_the_real_librarys_kernels_are_known_by_their_names(tmp_path):
+    strings = support.run(["grep", "-aoE", r"_Z[0-9]+nccl[A-Za-z]*DevKernel_\w+", ranks.nccl("lib") / "libnccl.so.2"])
+    names = sorted(set(strings.stdout.split()))
+    report = cli_support.only_process(cli_support.kineto(tmp_path / "trace.json", *names))
+    counts = {row["kind"]: row["count"] for row in report["collectives"]}
+    assert sum(counts.values()) == len(names) > 100
+    assert counts["unknown"] == sum("Generic" in name for name in names)
+    assert counts["reduce"] == sum("Kernel_Reduce_" in name for name in names) > 0

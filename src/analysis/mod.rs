@@ -21,6 +21,7 @@ pub mod memory;
 pub mod names;
 pub mod paths;
 mod ranges;
+pub mod ranks;
 mod stalls;
 mod steps;
 mod summary;
@@ -47,7 +48,7 @@ pub use self::summary::*;
 pub use self::survey::Survey;
 use self::tally::Tally;
 use crate::event::*;
-use crate::import::Trace;
+use crate::import::{Filter, Trace};
 
 pub fn summarize(trace: &Trace) -> io::Result<Summary> {
     summarize_with(trace, Survey::default())
@@ -57,8 +58,10 @@ fn summarize_with(trace: &Trace, mut survey: Survey) -> io::Result<Summary> {
     let (mut tally, mut enclosing, mut open) =
         (Tally::new(trace.counting()), Enclosing::default(), OpenRanges::default());
     let (mut host, mut habits, mut candidates) = (Host::default(), Habits::default(), Candidates::default());
+    let mut collectives = ranks::Collector::default();
     let process = trace.replay(|event, process| {
         survey.add(event);
+        collectives.add(event, process);
         match &event.what {
             What::Range(range) => {
                 let Some(whole) = open.join(event) else { return };
@@ -97,6 +100,7 @@ fn summarize_with(trace: &Trace, mut survey: Survey) -> io::Result<Summary> {
     let mut summary = tally.finish(process, devices.iter().map(|(&device, (usage, _))| (device, *usage)));
     summary.origin = trace.origin().or(summary.first_seen).unwrap_or_default();
     summary.steps = steps.rows;
+    summary.part = collectives.finish(&summary.process, &summary.kernels, trace.filter() != Filter::default());
     summary.warnings.extend(steps.cut_short.then(|| format!("only the first {MAX_STEPS} steps are listed and judged")));
     for (&device, (_, causes)) in &devices {
         summary.gaps.extend(causes.longest.iter().map(|&(span, host_late_ns, place)| {

@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use super::durations::median;
+use super::ranks::Part;
 use super::steps::paces;
 use super::{Finding, Span};
 use crate::event::{Device, Direction, Nanos, Process, Thread};
@@ -25,6 +26,8 @@ pub struct Summary {
     /// The longest first, then the most frequent. So are `ranges`.
     pub kernels: Vec<KernelRow>,
     pub copies: Vec<CopyRow>,
+    /// Its collectives.
+    pub part: Part,
     /// The bytes of the timed copies that pinning would speed up.
     pub pageable_bytes: u64,
     pub ranges: Vec<RangeRow>,

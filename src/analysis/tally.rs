@@ -283,6 +283,7 @@ impl Tally {
             pageable_bytes: self.pageable_bytes,
             waits,
             steps: Vec::new(),
+            part: Default::default(),
             gaps: Vec::new(),
             calls: self.calls,
             captured_calls: self.captured_calls,

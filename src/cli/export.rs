@@ -13,7 +13,10 @@ use flate2::write::GzEncoder;
 use nix::fcntl::{AT_FDCWD, AtFlags};
 use nix::unistd::linkat;
 
-use super::{Result, input, terminal};
+use super::{Result, input, report, terminal};
+use crate::analysis::ranks::Job;
+use crate::analysis::units::time;
+use crate::event::Identity;
 use crate::export::chrome::{self, Chrome};
 use crate::export::html::Html;
 use crate::export::parquet::Parquet;
@@ -61,16 +64,37 @@ pub fn main(Arguments { format, output, trace, filters }: &Arguments) -> Result 
         spare_traces(output, trace)?;
     }
     // Every process is read for the heading. Only the last is kept from that, so that memory does not grow with them.
-    let mut last = None;
+    let (mut last, mut communicating) = (None, 0);
     let read = filters.each_process(trace, |trace| {
         let prepared = last.insert(Prepared::new(trace)?);
         let process = &prepared.process;
+        communicating += usize::from(!process.communicators.is_empty());
         Ok((prepared.start_ns(), process.identity.clone(), process.simulated, process.warnings.clone()))
     })?;
     let mut heading = Heading { warnings: read.warnings, processes: read.processes.len(), ..Heading::default() };
-    heading.start_ns = read.processes.iter().filter_map(|(_, (start_ns, ..))| *start_ns).min().unwrap_or(0);
+    let hosts: HashSet<_> = read.processes.iter().map(|(_, (_, identity, ..))| &identity.host).collect();
+    let aligns = hosts.len() > 1 && !matches!(format, Format::Parquet | Format::Pprof);
+    let needs_jobs = communicating > 1 && (aligns || matches!(format, Format::Html));
+    let jobs = if needs_jobs { report::jobs(trace, filters)? } else { Vec::new() };
+    heading.verdicts = jobs.iter().map(|job| job.verdict.clone()).collect();
+    let doubts = jobs.iter().flat_map(|job| &job.clocks[1..]).filter_map(|clock| clock.uncertainty_ns);
+    heading.warnings.extend(doubts.max().map(|ns| format!("the hosts' clocks are aligned to within {}", time(ns))));
+    let starts = read
+        .processes
+        .iter()
+        .filter_map(|(_, (start_ns, identity, ..))| Some((*start_ns)? + i128::from(correction_ns(&jobs, identity))));
+    heading.start_ns = starts.min().unwrap_or(0);
+    let aligned = |mut prepared: Prepared| {
+        let identity = &mut prepared.process.identity;
+        identity.wall_offset_ns = identity.wall_offset_ns.saturating_add(correction_ns(&jobs, identity));
+        prepared
+    };
     heading.rank = read.processes.iter().filter_map(|(_, (_, identity, ..))| identity.rank).min().unwrap_or(0);
-    let runs: HashSet<_> = read.processes.iter().map(|(_, (_, identity, ..))| &identity.run_id).collect();
+    let run_of = |identity: &Identity| {
+        let job = jobs.iter().find(|job| job.ranks.iter().any(|rank| rank.identity.run_id == identity.run_id));
+        job.map_or(identity, |job| &job.ranks[0].identity).run_id.clone()
+    };
+    let runs: HashSet<_> = read.processes.iter().map(|(_, (_, identity, ..))| run_of(identity)).collect();
     if runs.len() > 1 {
         heading.warnings.push(format!("this folder holds {} runs, which share one timeline", runs.len()));
     }
@@ -87,9 +111,9 @@ pub fn main(Arguments { format, output, trace, filters }: &Arguments) -> Result 
             let mut walk = Walk::new(exporter, &heading);
             for (file, _) in &read.processes[..read.processes.len() - 1] {
                 let prepared = Trace::open(file).and_then(|trace| filters.narrow(trace)).and_then(Prepared::new);
-                walk.add(prepared.map_err(|error| io::Error::other(input::cannot_read(file, &error)))?)?;
+                walk.add(prepared.map(aligned).map_err(|error| io::Error::other(input::cannot_read(file, &error)))?)?;
             }
-            last.into_iter().try_for_each(|prepared| walk.add(prepared))?;
+            last.into_iter().map(aligned).try_for_each(|prepared| walk.add(prepared))?;
             exporter.finish()
         };
         match format {
@@ -114,6 +138,15 @@ pub fn main(Arguments { format, output, trace, filters }: &Arguments) -> Result 
     }
     let written = crate::os::thread::without_write_signals(|| replace(output, write));
     written.map_err(|error| format!("cannot write {}: {error}", output.display()))
+}
+
+/// What aligns a process's clock with that of its job's first host.
+fn correction_ns(jobs: &[Job], identity: &Identity) -> i64 {
+    let job = jobs.iter().find(|job| job.ranks.iter().any(|rank| rank.identity.run_id == identity.run_id));
+    let own = jobs.iter().find(|job| job.ranks.iter().any(|rank| rank.identity == *identity));
+    own.or(job)
+        .and_then(|job| job.clocks.iter().find(|clock| clock.host == identity.host))
+        .map_or(0, |clock| clock.offset_ns)
 }
 
 /// An earlier export may be replaced. A trace may not, nor the very file that is being read.

@@ -51,7 +51,11 @@ impl Filters {
         let mut others = Vec::new();
         let Read { processes, warnings, unreadable } = each_process(path, |trace| {
             if !self.pid.is_empty() || !self.rank.is_empty() {
-                let identity = trace.identity()?;
+                let mut identity = trace.identity()?;
+                if identity.rank.is_none() && !self.rank.is_empty() {
+                    // A communicator may tell it.
+                    identity = trace.replay(|_, _| {})?.identity;
+                }
                 let passes =
                     |wanted: &[u32], it: Option<u32>| wanted.is_empty() || it.is_some_and(|it| wanted.contains(&it));
                 if !passes(&self.pid, Some(identity.pid)) || !passes(&self.rank, identity.rank) {

@@ -83,4 +83,91 @@ impl CollectiveKind {
     pub fn is_point_to_point(self) -> bool {
         matches!(self, Self::Send | Self::Receive)
     }
+
+    /// No kernel runs it.
+    pub fn is_on_hosts(self) -> bool {
+        matches!(self, Self::Create | Self::Split)
+    }
+
+    /// Its name in reports and exports.
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Unknown => "unknown",
+            Self::AllReduce => "all_reduce",
+            Self::Broadcast => "broadcast",
+            Self::Reduce => "reduce",
+            Self::AllGather => "all_gather",
+            Self::ReduceScatter => "reduce_scatter",
+            Self::AllToAll => "all_to_all",
+            Self::Gather => "gather",
+            Self::Scatter => "scatter",
+            Self::Send => "send",
+            Self::Receive => "receive",
+            Self::Create => "create",
+            Self::Split => "split",
+        }
+    }
+
+    /// What a kernel of NCCL's runs, going by its name, mangled or not. One kernel does all sends and receives, and
+    /// counts as [`Self::Send`].
+    pub fn of_kernel(name: &str) -> Option<Self> {
+        let families = ["ncclDevKernel_", "ncclKernel_", "ncclSymDevKernel_", "ncclSymkDevKernel_"];
+        let (_, rest) = families.iter().find_map(|family| name.split_once(family))?;
+        Some(match rest.split(|letter: char| !letter.is_ascii_alphabetic()).next()? {
+            "AllReduce" => Self::AllReduce,
+            "Broadcast" | "AllGatherV" => Self::Broadcast,
+            "Reduce" => Self::Reduce,
+            "AllGather" => Self::AllGather,
+            "ReduceScatter" => Self::ReduceScatter,
+            "AlltoAll" => Self::AllToAll,
+            "SendRecv" => Self::Send,
+            _ => Self::Unknown,
+        })
+    }
+}
+
+/// The name and the bytes of each `ncclDataType_t`.
+const DATA_TYPES: [(&str, u64); 12] = [
+    ("int8", 1),
+    ("uint8", 1),
+    ("int32", 4),
+    ("uint32", 4),
+    ("int64", 8),
+    ("uint64", 8),
+    ("float16", 2),
+    ("float32", 4),
+    ("float64", 8),
+    ("bfloat16", 2),
+    ("float8e4m3", 1),
+    ("float8e5m2", 1),
+];
+/// The name of each `ncclRedOp_t`.
+const REDUCTIONS: [&str; 5] = ["sum", "prod", "max", "min", "avg"];
+
+impl Collective {
+    fn element(&self) -> Option<(&'static str, u64)> {
+        DATA_TYPES.get(usize::from(self.data_type)).copied().filter(|_| !self.kind.is_on_hosts())
+    }
+
+    pub fn type_name(&self) -> Option<&'static str> {
+        self.element().map(|(name, _)| name)
+    }
+
+    /// Those of `count` elements.
+    pub fn bytes(&self) -> Option<u64> {
+        self.element().map(|(_, bytes)| self.count.saturating_mul(bytes))
+    }
+
+    pub fn reduction_name(&self) -> Option<&'static str> {
+        use CollectiveKind::*;
+        let name = REDUCTIONS.get(usize::from(self.reduction)).unwrap_or(&"custom");
+        matches!(self.kind, AllReduce | Reduce | ReduceScatter).then_some(name)
+    }
+}
+
+impl Communicator {
+    /// Its key as reports and exports show it.
+    pub fn key_text(&self) -> Option<String> {
+        (self.key != 0).then(|| format!("{:016x}", self.key))
+    }
 }

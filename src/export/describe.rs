@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
+use super::titles::{self, Fact};
 use super::tracks::{Owner, Track};
 use super::walk::Slice;
 use crate::event::*;
@@ -186,6 +187,14 @@ impl Context {
                     }
                     Op::Fill { bytes: bytes @ 1.. } | Op::Alloc { bytes: bytes @ 1.., .. } => {
                         list.push(("bytes", Value::Number(bytes)))
+                    }
+                    Op::Collective(collective) => {
+                        for (key, fact) in titles::collective(&self.process, &collective) {
+                            list.push(match fact {
+                                Fact::Number(number) => (key, Value::Number(number)),
+                                Fact::Text(text) => (key, Value::Text(self.text(&text))),
+                            });
+                        }
                     }
                     _ => {}
                 }

@@ -44,6 +44,30 @@ pub fn work_of(op: Op) -> Option<Work> {
     }
 }
 
+pub enum Fact {
+    Number(u64),
+    Text(String),
+}
+
+/// What every timeline says of a collective.
+pub fn collective(process: &Process, it: &Collective) -> Vec<(&'static str, Fact)> {
+    let communicator = process.communicators.get(&it.communicator);
+    let (number, text) =
+        (|number: Option<u64>| number.map(Fact::Number), |text: Option<&str>| Some(Fact::Text(text?.into())));
+    let facts = [
+        ("collective", text(Some(it.kind.word()))),
+        ("communicator", communicator.and_then(Communicator::key_text).map(Fact::Text)),
+        ("ranks", number(communicator.map(|known| known.size.into()).filter(|&size| size != 0))),
+        ("sequence", number(Some(it.sequence).filter(|&sequence| sequence != 0))),
+        ("elements", number(Some(it.count).filter(|_| !it.kind.is_on_hosts()))),
+        ("type", text(it.type_name())),
+        ("bytes", number(it.bytes())),
+        ("reduction", text(it.reduction_name())),
+        (if it.kind.is_point_to_point() { "peer" } else { "root" }, number(it.peer.try_into().ok())),
+    ];
+    facts.into_iter().filter_map(|(key, fact)| Some((key, fact?))).collect()
+}
+
 /// Whose totals a change of memory belongs to.
 pub fn owner(device: Option<Device>) -> String {
     device.map_or("host".into(), |Device(index)| format!("GPU_{index}"))

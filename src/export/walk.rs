@@ -65,6 +65,8 @@ pub struct Heading {
     pub rank: u32,
     pub simulated: bool,
     pub processes: usize,
+    /// What the report says of each job.
+    pub verdicts: Vec<String>,
     pub warnings: Vec<String>,
     /// This many of the first warnings are about no one process.
     pub folder_warnings: usize,

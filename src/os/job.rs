@@ -38,3 +38,31 @@ impl Job {
         Self { run_id: var("GPUTAP_RUN_ID").unwrap_or_default(), ..launched.unwrap_or_default() }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(environment: &str) -> (Option<u32>, Option<u32>, String) {
+        let value = |name: &str| environment.split(' ').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='));
+        let job = Job::read(|name| value(name).map(String::from));
+        (job.rank, job.world_size, job.name)
+    }
+
+    #[test]
+    fn the_innermost_launcher_tells_the_rank() {
+        let slurm = "SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=2 SLURM_JOB_ID=77 SLURM_STEP_ID=0";
+        assert_eq!(read(slurm), (Some(1), Some(2), "77:0".into()));
+        let torchrun = format!("{slurm} RANK=9 WORLD_SIZE=16 MASTER_ADDR=node0 MASTER_PORT=29500");
+        assert_eq!(read(&torchrun), (Some(9), Some(16), "node0:29500".into()));
+        let open_mpi = format!("{slurm} OMPI_COMM_WORLD_RANK=5 OMPI_COMM_WORLD_SIZE=8 PMIX_RANK=5 PMIX_NAMESPACE=n");
+        assert_eq!(read(&open_mpi), (Some(5), Some(8), "n".into()));
+        assert_eq!(read("PMI_RANK=3 PMI_SIZE=4"), (Some(3), Some(4), String::new()));
+    }
+
+    #[test]
+    fn a_rank_that_is_no_number_is_passed_over() {
+        assert_eq!(read("RANK=-1 WORLD_SIZE=8 SLURM_PROCID=2").0, Some(2));
+        assert_eq!(read("RANK= WORLD_SIZE=8"), (None, None, String::new()));
+    }
+}

@@ -107,3 +107,42 @@ pub(super) fn progress(finishing: bool) -> Vec<CommunicatorProgress> {
     };
     state.all.iter().map(describe).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::format::record::{self, Decoded, OwnIds};
+
+    #[test]
+    fn the_status_has_the_counts_and_the_latest_calls_that_were_not_refused() {
+        let communicator = CommunicatorId(1 << 20);
+        let call = |kind, sequence, peer| Call {
+            api: NameId::NONE,
+            device: None,
+            stream: Stream::DEFAULT,
+            correlation: Correlation(sequence),
+            status: 0,
+            captured: false,
+            continues: false,
+            op: Op::Collective(Collective { communicator, kind, sequence, peer, ..Collective::default() }),
+        };
+        let ours = Communicator { id: communicator.0, size: 4, ..Communicator::default() };
+        COMMUNICATORS.lock().all.insert(communicator, Entry { communicator: ours.clone(), ..Entry::default() });
+        (1..=40).for_each(|sequence| enter(&[call(CollectiveKind::AllReduce, sequence, -1)]));
+        let refused = call(CollectiveKind::Gather, 41, 9);
+        enter(&[call(CollectiveKind::Send, 7, 3), call(CollectiveKind::Receive, 2, 3), refused]);
+        retract(&refused);
+        end(communicator);
+
+        let shown = || progress(true).into_iter().find(|progress| progress.communicator == ours);
+        let CommunicatorProgress { entered, latest, peers, ended, .. } = shown().unwrap();
+        assert_eq!((entered, peers, ended), (40, vec![PeerProgress { peer: 3, sent: 7, received: 2 }], true));
+        let sequence = |words: &Words| match record::decode(&words.words, &mut OwnIds) {
+            Decoded::Event(Event { what: What::Call(call), .. }) => call.correlation.0,
+            _ => 0,
+        };
+        assert!(latest.iter().map(sequence).eq((28..=40).chain([7, 2])));
+        (1..=MOST_ENDED as u32).for_each(|later| end(CommunicatorId(communicator.0 + later)));
+        assert!(shown().is_none());
+    }
+}

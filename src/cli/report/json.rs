@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
-use super::{Entry, direction, ending};
+use super::{Entry, direction, ending, ranks};
 use crate::analysis::{self, Classes, DeviceRow, Failure, FindingKind, KernelRow, Ran, RangeRow, Span, WaitRow};
 use crate::cli::terminal;
 use crate::event::{self, Direction};
@@ -13,6 +13,7 @@ use crate::event::{self, Direction};
 struct Report<'a> {
     simulated: bool,
     warnings: &'a [String],
+    jobs: Vec<ranks::JobJson<'a>>,
     processes: Vec<Process<'a>>,
 }
 
@@ -41,6 +42,8 @@ struct Process<'a> {
     memcpy_bytes: MemcpyBytes,
     memcpys: Vec<Memcpys>,
     kernels: &'a [KernelRow],
+    collectives: Vec<ranks::CollectivesJson>,
+    communicators: Vec<ranks::CommunicatorJson<'a>>,
     ranges: &'a [RangeRow],
     waits: &'a [WaitRow],
     steps: Vec<Step<'a>>,
@@ -139,7 +142,8 @@ struct Idle {
 
 pub(super) fn write(out: &mut dyn Write, report: &super::Report) -> io::Result<()> {
     let processes = report.processes.iter().map(process).collect();
-    write_inert(out, &Report { simulated: report.simulated(), warnings: &report.warnings, processes })
+    let jobs = report.jobs.iter().map(|(_, job)| ranks::job_json(job)).collect();
+    write_inert(out, &Report { jobs, simulated: report.simulated(), warnings: &report.warnings, processes })
 }
 
 pub fn write_inert(out: &mut dyn Write, document: &impl Serialize) -> io::Result<()> {
@@ -153,7 +157,7 @@ pub fn write_inert(out: &mut dyn Write, document: &impl Serialize) -> io::Result
     writeln!(out, "{text}")
 }
 
-fn known(text: &str) -> Option<&str> {
+pub(super) fn known(text: &str) -> Option<&str> {
     Some(text).filter(|text| !text.is_empty())
 }
 
@@ -221,6 +225,8 @@ fn process<'a>(entry: &'a Entry) -> Process<'a> {
         },
         memcpys: summary.copies.iter().map(memcpys).collect(),
         kernels: &summary.kernels,
+        collectives: ranks::collectives_json(summary),
+        communicators: process.communicators.values().map(ranks::communicator_json).collect(),
         ranges: &summary.ranges,
         waits: &summary.waits,
         steps: summary.steps.iter().map(step).collect(),

@@ -2,6 +2,7 @@
 
 pub(super) mod answer;
 pub(super) mod json;
+mod ranks;
 pub(super) mod table;
 mod text;
 
@@ -10,6 +11,7 @@ use std::path::{Path, PathBuf};
 
 use super::input::Filters;
 use super::{Result, terminal};
+use crate::analysis::ranks::{Job, Member};
 use crate::analysis::{self, Summary};
 use crate::event::{Direction, Ending, Process};
 use crate::import::Counting;
@@ -28,12 +30,16 @@ pub struct Arguments {
 struct Report {
     /// Run by run, oldest first, and in each by rank.
     processes: Vec<Entry>,
+    /// Each with its run.
+    jobs: Vec<(usize, Job)>,
     warnings: Vec<String>,
 }
 
 struct Entry {
     file: PathBuf,
     imported: bool,
+    /// The same for the processes of one run.
+    run: usize,
     summary: Summary,
 }
 
@@ -42,22 +48,37 @@ pub fn main(arguments: &Arguments) -> Result {
     terminal::print(|out| if arguments.json { json::write(out, &report) } else { text::write(out, &report) })
 }
 
+pub fn jobs(path: &Path, filters: &Filters) -> Result<Vec<Job>> {
+    Ok(Report::of(path, filters)?.jobs.into_iter().map(|(_, job)| job).collect())
+}
+
 impl Report {
     fn of(path: &Path, filters: &Filters) -> Result<Self> {
-        let read = filters.each_process(path, |trace| Ok((trace.counting(), analysis::summarize(&trace)?)))?;
-        let entry =
-            |(file, (counting, summary))| Entry { file, imported: counting == Counting::DeviceRecords, summary };
-        let mut processes: Vec<_> = read.processes.into_iter().map(entry).collect();
+        let mut processes = Vec::<Entry>::new();
+        let read = filters.each_process(path, |trace| {
+            let (imported, summary) = (trace.counting() == Counting::DeviceRecords, analysis::summarize(&trace)?);
+            processes.push(Entry { file: PathBuf::new(), imported, run: 0, summary });
+            let count = processes.len();
+            let thinned = if count.is_power_of_two() { 0 } else { count - 1 };
+            processes[thinned..].iter_mut().for_each(|entry| entry.summary.part.thin(count.next_power_of_two()));
+            Ok(())
+        })?;
+        let runs = analysis::ranks::runs(&processes.iter().map(Entry::member).collect::<Vec<_>>());
         let mut run_starts = HashMap::new();
-        for entry in &processes {
-            let start = run_starts.entry(entry.run().to_owned()).or_insert(i128::MAX);
+        for ((entry, (file, ())), run) in processes.iter_mut().zip(read.processes).zip(runs) {
+            (entry.file, entry.run) = (file, run);
+            let start = run_starts.entry(run).or_insert(i128::MAX);
             *start = entry.summary.started_ns().min(*start);
         }
         processes.sort_by_cached_key(|entry| {
             let rank = entry.summary.process.identity.rank;
-            (run_starts[entry.run()], entry.run().to_owned(), rank.is_none(), rank, entry.summary.started_ns())
+            (run_starts[&entry.run], entry.run, rank.is_none(), rank, entry.summary.started_ns())
         });
-        let mut report = Self { processes, warnings: read.warnings };
+        let jobs = processes.chunk_by(|one, next| one.run == next.run).flat_map(|run| {
+            let jobs = analysis::ranks::jobs(&run.iter().map(Entry::member).collect::<Vec<_>>());
+            jobs.into_iter().map(|job| (run[0].run, job))
+        });
+        let mut report = Self { jobs: jobs.collect(), processes, warnings: read.warnings };
         if let runs @ 2.. = run_starts.len() {
             report.warnings.push(format!("this folder holds {runs} runs, which are listed oldest first"));
         }
@@ -70,8 +91,8 @@ impl Report {
 }
 
 impl Entry {
-    fn run(&self) -> &str {
-        &self.summary.process.identity.run_id
+    fn member(&self) -> Member<'_> {
+        Member { process: &self.summary.process, part: &self.summary.part, imported: self.imported }
     }
 
     /// Each device-timing mode in turn, with the reason for it.

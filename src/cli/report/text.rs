@@ -6,7 +6,7 @@ use std::io::{self, Write};
 
 use cudarc::driver::sys::CUresult;
 
-use super::{Entry, Report, answer, direction, ending, table};
+use super::{Entry, Report, answer, direction, ending, ranks, table};
 use crate::analysis::units::{UNKNOWN, bytes, count, counted, rate, share, time, time_if_known};
 use crate::analysis::{
     CopyRow, DeviceRow, GapRow, KernelRow, RangeRow, StepRow, Summary, Usage, WaitRow, coverage, names,
@@ -15,7 +15,7 @@ use crate::cli::terminal::inert;
 use crate::event::{Ending, Op, Process, demangle};
 
 /// The JSON has the rest.
-const MAX_ROWS: usize = 12;
+pub(super) const MAX_ROWS: usize = 12;
 const MAX_GAPS: usize = 5;
 const BAR_WIDTH: u128 = 30;
 
@@ -23,11 +23,12 @@ pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
     for warning in &report.warnings {
         writeln!(out, "Warning: {}", inert(warning))?;
     }
-    let runs: Vec<_> = report.processes.chunk_by(|one, next| one.run() == next.run()).collect();
+    let runs: Vec<_> = report.processes.chunk_by(|one, next| one.run == next.run).collect();
     for (number, run) in (1..).zip(&runs) {
         if runs.len() > 1 {
             writeln!(out, "\n==== Run {number} of {} ====", runs.len())?;
         }
+        report.jobs.iter().filter(|(of, _)| *of == run[0].run).try_for_each(|(_, job)| ranks::job(out, job))?;
         answer::overview(out, run)?;
         for entry in *run {
             if run.len() > 1 || !report.warnings.is_empty() {
@@ -51,6 +52,7 @@ fn process(out: &mut dyn Write, entry: &Entry) -> io::Result<()> {
     gaps(out, summary)?;
     kernels(out, &summary.kernels)?;
     table::write(out, "Copies", ["time", "count", "bytes", "rate"], summary.copies.iter().map(copy_row))?;
+    ranks::collectives(out, summary)?;
     calls(out, summary)?;
     let rows = summary.waits.iter().map(|WaitRow { name, count: number, total_ns, spread }| {
         let [median, p99] = [spread.median_ns, spread.p99_ns].map(time_if_known);
@@ -292,7 +294,7 @@ fn calls(out: &mut dyn Write, summary: &Summary) -> io::Result<()> {
     Ok(())
 }
 
-fn more(out: &mut dyn Write, rows: usize) -> io::Result<()> {
+pub(super) fn more(out: &mut dyn Write, rows: usize) -> io::Result<()> {
     match rows.saturating_sub(MAX_ROWS) {
         0 => Ok(()),
         more => writeln!(out, "  and {} more, which --json lists", count(more as u64)),

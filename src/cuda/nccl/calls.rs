@@ -279,7 +279,11 @@ impl Entered {
                 0 => members::await_handle(id, made as usize),
                 handle => {
                     members::bind(id, handle);
-                    if late && result == SUCCESS {
+                    // Only a split is known to clear the place first, so that what is there is a handle.
+                    if late
+                        && result == SUCCESS
+                        && matches!(members::get(id), Communicator { size: 0, parent: 1.., .. })
+                    {
                         // SAFETY: as above.
                         unsafe { self.library.complete(id, handle) };
                     }

@@ -93,6 +93,7 @@ pub fn known(handle: Comm) -> Option<CommunicatorId> {
 pub fn remove(id: CommunicatorId) {
     let mut members = MEMBERS.lock();
     members.by_id.remove(&id);
+    members.awaited.retain(|(awaited, _)| *awaited != id);
     members.by_handle.retain(|_, bound| *bound != id);
     drop(members);
     communicators::end(id);
@@ -138,12 +139,16 @@ impl Library {
     pub unsafe fn find(self, handle: Comm) -> (CommunicatorId, Option<Device>) {
         // SAFETY: the caller's promise.
         let id = known(handle).or_else(|| unsafe { self.adopt(handle) }).unwrap_or_default();
-        let device = || MEMBERS.lock().by_id.get(&id).map(|member| member.communicator.device);
-        if device() == Some(None) {
-            // SAFETY: as above.
-            unsafe { self.complete(id, handle) };
-        }
-        (id, device().flatten().and_then(|device| Device::from_ordinal(device as i32)))
+        let told = |Member { communicator, .. }: &Member| communicator.device.filter(|_| communicator.size != 0);
+        let device = || MEMBERS.lock().by_id.get(&id).map(told);
+        let device = device().and_then(|known| {
+            known.or_else(|| {
+                // SAFETY: as above.
+                unsafe { self.complete(id, handle) };
+                device()?
+            })
+        });
+        (id, device.and_then(|device| Device::from_ordinal(device as i32)))
     }
 
     #[cold]

@@ -116,6 +116,9 @@ fn tables(context: &Context, summary: &Summary) -> Vec<Value> {
         let figures = json!([copy.ran.total_ns, copy.ran.count, copy.bytes, copy.pageable_bytes, rate]);
         named(direction(copy.direction), Value::Null, figures)
     });
+    let collectives = summary.part.rows.iter();
+    let collectives =
+        collectives.map(|it| named(&it.title(&summary.process), Value::Null, json!([it.count, it.bytes])));
     let classes = ["launch", "graph launch", "copy", "fill", "wait", "allocation", "free"].into_iter();
     let calls = classes.zip(summary.calls.all()).filter(|(_, spent)| spent.count > 0);
     let calls = calls.map(|(class, spent)| named(class, Value::Null, json!([spent.host_ns, spent.count])));
@@ -143,9 +146,10 @@ fn tables(context: &Context, summary: &Summary) -> Vec<Value> {
 
     let ns = |heading| [heading, "time"];
     let (total, count, median, p99) = (ns("Total"), ["Count", "count"], ns("Median"), ns("99th percentile"));
-    let tables: [(_, &[_], Vec<_>); 7] = [
+    let tables: [(_, &[_], Vec<_>); 8] = [
         ("Kernels", &[total, ["Share", "share"], count, median, p99], kernels.collect()),
         ("Copies", &[total, count, ["Bytes", "bytes"], ["Pageable", "bytes"], ["Rate", "rate"]], copies.collect()),
+        ("Collectives", &[count, ["Bytes", "bytes"]], collectives.collect()),
         ("Host calls", &[total, count], calls.collect()),
         ("Waits", &[total, count, median, p99], waits.collect()),
         ("Ranges", &[ns("On host"), ns("On GPU"), count], ranges.collect()),

@@ -77,7 +77,8 @@ impl<W: Write> Html<W> {
             include_str!("page/page.html"),
             SCRIPTS.join("\n"),
         )?;
-        let notes = heading.warnings[..heading.folder_warnings].iter().map(|warning| names::inert(warning)).collect();
+        let notes = heading.verdicts.iter().chain(&heading.warnings[..heading.folder_warnings]);
+        let notes = notes.map(|note| names::inert(note)).collect();
         let page = Page { simulated: heading.simulated, notes, ..Page::default() };
         let (records, names, details, groups, charts, events, skipped_flows, most_events) = Default::default();
         let events_per_process = MAX_EVENTS / heading.processes.max(1) as u64;

@@ -62,6 +62,9 @@ impl<W: Write> Parquet<W> {
         if let Some(work) = work {
             self.add_work(context, &mut row, work);
         }
+        if let Op::Collective(collective) = &call.op {
+            self.add_collective(context, &mut row, collective);
+        }
         Row {
             class: self.word(context, class),
             name: self.cell(context.name(call.api)),
@@ -113,6 +116,17 @@ impl<W: Write> Parquet<W> {
             Work::Fill { bytes } => row.bytes = known(bytes),
             Work::Graph(_) => {}
         }
+    }
+
+    fn add_collective(&mut self, context: &mut Context, row: &mut Row, it: &Collective) {
+        let communicator = context.process.communicators.get(&it.communicator).cloned().unwrap_or_default();
+        let words = [Some(it.kind.word()), it.type_name(), it.reduction_name()];
+        [row.collective, row.data_type, row.reduction] = words.map(|word| self.word(context, word?));
+        row.communicator = communicator.key_text().and_then(|key| self.word(context, &key));
+        (row.communicator_size, row.sequence) = (known(communicator.size.into()), known(it.sequence));
+        row.elements = it.count.try_into().ok().filter(|_| !it.kind.is_on_hosts());
+        row.bytes = it.bytes().and_then(|bytes| bytes.try_into().ok());
+        row.peer = (it.peer >= 0).then_some(it.peer.into());
     }
 
     fn range(&mut self, context: &mut Context, range: &Range) -> Row {

@@ -126,6 +126,14 @@ schema! {
     allocated_bytes: i64,
     reserved_bytes: i64,
     dropped: i64,
+    collective: ByteArray,
+    communicator: ByteArray,
+    communicator_size: i64,
+    sequence: i64,
+    elements: i64,
+    data_type: ByteArray,
+    reduction: ByteArray,
+    peer: i64,
 }
 
 pub struct Table<W> {

@@ -136,6 +136,12 @@ impl Space {
         stats.extend(call.device.map(|device| ("device_id", Value::Signed(self.device(process, device).1))));
         stats.extend((call.status != 0).then(|| ("status", Value::Signed(call.status.into()))));
         stats.extend(call.captured.then_some(("captured", Value::Signed(1))));
+        if let Op::Collective(collective) = &call.op {
+            stats.extend(titles::collective(process, collective).into_iter().map(|(key, fact)| match fact {
+                titles::Fact::Number(number) => (key, Value::Unsigned(number)),
+                titles::Fact::Text(text) => (key, Value::Text(text)),
+            }));
+        }
         if let Some(work) = titles::work_of(call.op) {
             let title = self.member.titles.of(&process.names, work);
             stats.extend([("work", Value::Text(title.into()))].into_iter().chain(details(work)));
