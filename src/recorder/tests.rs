@@ -261,3 +261,18 @@ fn definitions_that_the_file_lacks_survive_in_the_ring_as_it_wraps() {
     }
     assert!(in_file > 100_000);
 }
+
+#[test]
+fn an_open_call_that_is_newer_than_the_definitions_has_its_name() {
+    let (mut file, api) = (File::new(), NameId(NAMES + 1));
+    let (stream, correlation, op) = (Stream::DEFAULT, Correlation(1), Op::Wait(WaitFor::Stream));
+    let call = Call { api, device: None, stream, correlation, status: 0, captured: false, continues: false, op };
+    let what = What::Call(call);
+    let words = Record::of(&Event { thread: Thread(1), begin: Nanos(1), end: Nanos(1), what }).to_words();
+    let names = vec![meta::Name { id: api.0, text: "new".into() }];
+    let beat = status::Status { open_calls: vec![status::Words { words }], names, ..status::Status::default() };
+    file.append(block::STATUS, 0, &beat.encode_to_vec());
+    let (_, process) = read(&file.bytes);
+    assert_eq!(process.names.get(process.open_calls[0].call.api), "new");
+    assert_eq!(process.warnings, [""; 0]);
+}

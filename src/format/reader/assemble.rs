@@ -206,6 +206,8 @@ impl Assembler {
     }
 
     fn take_status(&mut self, status: Status) {
+        // A call may have begun since the round's definitions were written.
+        status.names.into_iter().for_each(|name| self.define(Defined::Name(name)));
         let open_call = |open: &Words| match record::decode(&open.words, self) {
             Decoded::Event(Event { thread, begin, what: What::Call(call), .. }) => {
                 Some(OpenCall { thread, since: begin, call })
