@@ -208,4 +208,4 @@ def test_what_is_no_trace_is_named(workload, tmp_path):
     (tmp_path / "trace/text.gputap").write_text("text" * 100)
     seen = json.loads(gputap("top", "--json", tmp_path / "trace").stdout)
     assert [process["state"] for process in seen["processes"]] == ["finished"]
-    assert [re.findall(r"(\w+)\.gputap", warning) for warning in seen["warnings"]] == [["empty"], ["pipe"], ["text"]]
+    assert [re.findall(r"(\w+)\.gputap", warning) for warning in seen["warnings"]] == [["empty"], ["text"]]

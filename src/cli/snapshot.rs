@@ -8,7 +8,7 @@ use super::Result;
 use super::input::cannot_read;
 use super::terminal::{say, shell_word};
 use crate::analysis::units::counted;
-use crate::format::{TRACE_EXTENSION, snapshot};
+use crate::format::{is_named_as_trace, snapshot, traces_at};
 
 const DEFAULT_NAME: &str = "gputap-snapshot";
 /// On a network filesystem, a file that is trimmed while it is read goes stale.
@@ -52,7 +52,8 @@ pub fn main(arguments: &Arguments) -> Result {
 
 /// Copies each process of `trace` into the folder `into`, which is new or empty. No process is asked for anything.
 pub fn take(trace: &Path, into: &Path) -> Result<Taken> {
-    let originals = originals(trace).map_err(|error| cannot_read(trace, &error))?;
+    let mut originals = traces_at(trace).map_err(|error| cannot_read(trace, &error))?;
+    originals.retain(|path| is_named_as_trace(path) && path.is_file());
     if originals.is_empty() {
         return Err(format!(
             "{} holds no file of gputap's; name the folder that the job records into",
@@ -95,16 +96,6 @@ pub fn create_numbered(name: impl AsRef<Path>) -> io::Result<PathBuf> {
         folder = name.as_ref().into();
         folder.as_mut_os_string().push(format!("-{number}"));
     }
-}
-
-pub fn originals(trace: &Path) -> io::Result<Vec<PathBuf>> {
-    let mut paths = match trace.metadata()?.is_dir() {
-        true => fs::read_dir(trace)?.map(|entry| Ok(entry?.path())).collect::<io::Result<_>>()?,
-        false => vec![trace.to_owned()],
-    };
-    paths.retain(|path| path.extension().is_some_and(|extension| extension == TRACE_EXTENSION) && path.is_file());
-    paths.sort();
-    Ok(paths)
 }
 
 fn is_out_of_room(error: &io::Error) -> bool {

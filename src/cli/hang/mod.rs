@@ -15,10 +15,11 @@ use std::time::Duration;
 
 use super::input::cannot_read;
 use super::report::json::write_inert;
-use super::{Result, snapshot, terminal};
+use super::{Result, terminal};
 use crate::analysis::hang::{Member, Outcome, Verdict, judge, roster};
 use crate::analysis::units::counted;
 use crate::format::snapshot::Seen;
+use crate::format::traces_at;
 
 /// Apart from a failure's 1 and a usage error's 2.
 const HANG: u8 = 3;
@@ -65,9 +66,7 @@ pub fn main(arguments: &Arguments) -> Result<ExitCode> {
 impl Judged {
     /// Of the jobs in the folder, it judges that of the run with this id, or else the latest.
     fn of(trace: &Path, after: Duration, run_id: Option<&str>) -> Result<Self> {
-        let is_folder = trace.metadata().map_err(|error| cannot_read(trace, &error))?.is_dir();
-        let paths = if is_folder { snapshot::originals(trace) } else { Ok(vec![trace.into()]) };
-        let paths = paths.map_err(|error| cannot_read(trace, &error))?;
+        let paths = traces_at(trace).map_err(|error| cannot_read(trace, &error))?;
         let (mut sights, mut unreadable) = (Vec::new(), Vec::new());
         for (path, sight) in paths.iter().zip(look::look(&paths)) {
             sight.map_or_else(|error| unreadable.push(cannot_read(path, &error)), |sight| sights.push(sight));

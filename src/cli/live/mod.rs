@@ -16,6 +16,7 @@ use super::Result;
 use super::input::cannot_read;
 use crate::analysis::live::{Figures, Watcher, find};
 use crate::format::reader::tail::Tail;
+use crate::format::traces_at;
 
 /// How often a command looks again while it waits.
 const POLL: Duration = Duration::from_millis(100);
@@ -29,7 +30,7 @@ struct Look {
 /// With no trace, it looks at this machine's processes.
 fn look(watcher: &mut Watcher, trace: Option<&Path>) -> Result<Look> {
     let files = match trace {
-        Some(trace) => find::under(trace).map_err(|error| cannot_read(trace, &error))?,
+        Some(trace) => traces_at(trace).map_err(|error| cannot_read(trace, &error))?,
         None => find::on_this_machine(),
     };
     let (mut tails, mut warnings) = (Vec::new(), Vec::new());

@@ -9,7 +9,7 @@ use nix::unistd::{AccessFlags, access};
 use crate::cli::Result;
 use crate::cli::snapshot::create_numbered;
 use crate::cli::terminal::{say, shell_word};
-use crate::format::{TRACE_EXTENSION, reader};
+use crate::format::{is_named_as_trace, reader};
 use crate::os;
 
 const DEFAULT_NAME: &str = "gputap-trace";
@@ -43,7 +43,7 @@ impl Folder {
             Ok(entries) => entries.flatten().map(|entry| entry.path()),
             Err(error) => return format!("the trace folder {} cannot be read: {error}", self.shown.display()),
         };
-        for path in entries.filter(|path| path.extension().is_some_and(|extension| extension == TRACE_EXTENSION)) {
+        for path in entries.filter(|path| is_named_as_trace(path)) {
             let start = os::file::open_plain(&path, false).and_then(reader::read_start).ok().flatten();
             if start.is_none_or(|start| start.identity.run_id != run_id) {
                 foreign += 1;

@@ -16,7 +16,7 @@ use crate::cli::terminal::say;
 use crate::format::meta::Start;
 use crate::format::reader::life::{Life, Machine};
 use crate::format::reader::{self, tail::Tail};
-use crate::format::{TRACE_EXTENSION, status};
+use crate::format::{is_named_as_trace, status};
 use crate::os;
 
 /// Several fit into the time for which `gputap hang` waits for a note to change.
@@ -136,7 +136,7 @@ impl Publisher {
         for entry in self.folder.read_dir().into_iter().flatten().flatten() {
             let path = entry.path();
             if entry.file_name().to_string_lossy().starts_with(host)
-                && path.extension().is_some_and(|extension| extension == TRACE_EXTENSION)
+                && is_named_as_trace(&path)
                 && !self.known.contains(&path)
                 && let Ok(Some(start)) = os::file::open_plain(&path, false).and_then(reader::read_start)
             {
