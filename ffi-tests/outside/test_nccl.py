@@ -1,6 +1,5 @@
 """NCCL's calls in a trace, judged by the simulated NCCL's own log."""
 
-import shutil
 from collections import Counter, defaultdict
 
 import pytest
@@ -141,32 +140,29 @@ def test_calls_are_numbered_through_a_pause(workload, tmp_path):
 
 
 TWO_COPIES = """
-import ctypes, sys
-for path in sys.argv[1:] * 2:
-    arguments = (ctypes.c_char_p * 7)(*b"ranks job 0 1 init allreduce:1 sync".split())
-    assert ctypes.CDLL(path).main(7, arguments) == 0
+import ctypes, os, sys
+first = ctypes.CDLL(sys.argv[2], getattr(os, sys.argv[1]))
+for path in sys.argv[3:] * 2:
+    arguments = (ctypes.c_char_p * 8)(*b"ranks job 0 1 init await allreduce:1 sync".split())
+    assert ctypes.CDLL(path).main(8, arguments) == 0
 """
 
 
-def test_libraries_that_python_loads_each_keep_their_own_nccl(tmp_path):
+@pytest.mark.parametrize("scope", ["RTLD_LOCAL", "RTLD_GLOBAL"])
+def test_each_library_that_python_loads_reaches_the_nccl_that_the_loader_gave_it(tmp_path, scope):
+    """`await` calls a function that is not hooked, and one copy of NCCL refuses another's communicator."""
     image = (support.SIM / "libnccl.so.2").read_bytes()
     (tmp_path / "libnccl.so.3").write_bytes(image.replace(b"libnccl.so.2\0", b"libnccl.so.3\0"))
-    shutil.copy(support.SIM / "libnccl.so.2", tmp_path)
-    flags = [
-        "-shared",
-        "-fPIC",
-        f"-isystem{ranks.nccl('include')}",
-        f"-L{tmp_path}",
-        f"-Wl,-rpath,{tmp_path}",
-        "-lcuda",
-    ]
-    users = [
-        support.compile_c(support.WORKLOADS / "ranks.c", tmp_path / f"user{n}.so", *flags, f"-l:libnccl.so.{n}")
-        for n in (2, 3)
-    ]
-    script = TWO_COPIES + "assert open('/proc/self/maps').read().count('libnccl.so.3')"
-    env = support.simulated(tmp_path / "log") | tracing.preloaded(tmp_path) | {"TMPDIR": tmp_path}
-    support.run(["python3", "-c", script, *users], env)
+    flags = ["-shared", "-fPIC", f"-isystem{ranks.nccl('include')}", f"-L{tmp_path}", f"-Wl,-rpath,{tmp_path}"]
+    flags += ["-Wl,--no-as-needed", "-lcuda"]
+    support.compile_c(support.WORKLOADS / "ranks.c", tmp_path / "direct.so", *flags, "-l:libnccl.so.3")
+    (tmp_path / "empty.c").write_text("int nothing;")
+    support.compile_c(
+        tmp_path / "empty.c", tmp_path / "libmiddle.so", *flags, "-l:libnccl.so.3", "-Wl,-soname,libmiddle.so"
+    )
+    support.compile_c(support.WORKLOADS / "ranks.c", tmp_path / "indirect.so", *flags, "-lmiddle")
+    env = support.simulated() | tracing.preloaded(tmp_path) | {"TMPDIR": tmp_path}
+    support.run(
+        ["python3", "-c", TWO_COPIES, scope, "libnccl.so.2", tmp_path / "direct.so", tmp_path / "indirect.so"], env
+    )
     assert Counter(call["collective"] for call in collectives(tmp_path)) == {"create": 4, "all_reduce": 4}
-    # Each copy of NCCL loads its kernel once.
-    assert sum(call["function"] == "cuModuleLoadData" for call in support.read_log(tmp_path / "log")) == 4 * 2 + 2

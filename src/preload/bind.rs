@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::panic::catch_unwind;
 use std::path::PathBuf;
 
-use super::{SHIM_SONAME, SONAME, is_first_copy, lifecycle, plugins};
+use super::{SHIM_SONAME, SONAME, is_first_copy, lifecycle, plugins, scope};
 use crate::cuda::{self, driver, nccl};
 use crate::os::{self, loader};
 
@@ -56,6 +56,10 @@ fn next_definition(name: &CStr, caller: usize) -> Option<(usize, bool)> {
     if let Some(found) = all.iter().find(for_all).filter(|_| !is_cuptis) {
         return Some((found.address, true));
     }
+    if all.len() > 1 && nccl::export(name).is_some() {
+        let addresses: Vec<_> = all.iter().map(|found| found.address).collect();
+        return Some((scope::choose(name, &addresses, caller).unwrap_or(addresses[0]), false));
+    }
     let callers = |found: &&Definition| {
         let needs = |soname| loader::at(caller, |object| object.needs(soname)) == Some(true);
         found.extent.contains(&caller) || found.soname.as_deref().is_some_and(needs)
@@ -83,7 +87,7 @@ fn stand_in(name: &CStr, real: usize) -> usize {
 /// The answers that hold for one caller only. A framework that Python has loaded asks at each of its collectives, and
 /// the search would cost more than the collective.
 fn remembered(name: &CStr, caller: usize, search: impl FnOnce() -> (usize, bool)) -> (usize, bool) {
-    const PLACES: usize = 16;
+    const PLACES: usize = 32;
     type Question = (*const c_char, usize, u64);
     thread_local!(static ANSWERS: [Cell<(Question, usize)>; PLACES] = const { [const { Cell::new(((std::ptr::null(), 0, 0), 0)) }; _] });
     if !name.to_bytes().starts_with(b"nccl") {
@@ -91,15 +95,16 @@ fn remembered(name: &CStr, caller: usize, search: impl FnOnce() -> (usize, bool)
     }
     // After an unload, the caller's address may be in another library.
     let question = (name.as_ptr(), caller, loader::unloads());
-    let place = (caller.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) % PLACES;
-    match ANSWERS.with(|answers| answers[place].get()) {
-        (asked, target) if asked == question && target != 0 => (target, false),
-        _ => {
-            let found = search();
-            ANSWERS.with(|answers| answers[place].set((question, found.0)));
-            found
+    ANSWERS.with(|answers| {
+        if let Some((_, target)) =
+            answers.iter().map(Cell::get).find(|&(asked, target)| asked == question && target != 0)
+        {
+            return (target, false);
         }
-    }
+        let found = search();
+        answers.iter().fold((question, found.0), |newer, place| place.replace(newer));
+        found
+    })
 }
 
 /// Whether a look-up of this name from this address is ours to answer.

@@ -4,6 +4,7 @@ mod bind;
 mod injection;
 mod lifecycle;
 mod plugins;
+mod scope;
 mod variables;
 
 pub use lifecycle::{is_first_copy, stop_own_attachment};
