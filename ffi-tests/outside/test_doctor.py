@@ -136,24 +136,17 @@ def test_an_interposer_that_hides_calls_is_found_out(tmp_path):
 
 def test_only_the_rings_of_dead_processes_are_offered_for_removal(tmp_path, workload):
     rings = tmp_path / "the rings"
-    for _ in range(2):
-        command = [
-            "run",
-            "--simulate",
-            "--",
-            "env",
-            f"GPUTAP_OUTPUT={tmp_path / 'trace'}",
-            workload("endings"),
-            "killed",
-        ]
-        gputap(*command, env={"GPUTAP_RING_DIR": rings, "GPUTAP_OUTPUT": tmp_path / "unused"}, expect=-9)
-    dead, held = sorted(rings.iterdir())
+    command = ["run", "--simulate", "--", "env", f"GPUTAP_OUTPUT={tmp_path / 'trace'}", workload("endings"), "killed"]
+    gputap(*command, env={"GPUTAP_RING_DIR": rings, "GPUTAP_OUTPUT": tmp_path / "unused"}, expect=-9)
+    (dead,) = rings.iterdir()
+    held = dead.with_stem(dead.stem[:-16] + "0" * 16)
+    held.write_bytes(dead.read_bytes())
     (rings / "other.ring").write_text("not ours")
     with held.open() as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         text = doctor({"GPUTAP_RING_DIR": rings}, "--simulate")["warning", "ring"].splitlines()[-1]
     assert text.startswith("1 ring left by dead processes")
-    assert shlex.split(text.split("then: ")[1]) == ["rm", str(dead)]
+    assert shlex.split(text.split("or else: ")[1]) == ["rm", str(dead)]
     assert dead.exists()
 
 

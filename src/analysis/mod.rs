@@ -33,6 +33,7 @@ mod timeline;
 mod timing;
 pub mod units;
 mod verdict;
+pub mod window;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -90,7 +91,7 @@ fn summarize_with(trace: &Trace, mut survey: Survey) -> io::Result<Summary> {
         }
     }
     host.index(&process.names);
-    let (mut steps, mut devices) = (candidates.choose(&process.names), BTreeMap::new());
+    let (mut steps, mut devices) = (candidates.choose(&process), BTreeMap::new());
     steps.rows.retain(|step| !coverage::meets_pause(&process, step.host));
     if survey.has_device_times() {
         let known = timing::Known { process: &process, survey, enclosing, host: &host };

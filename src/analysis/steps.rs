@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 
 use super::{Span, StepRow, add_ns, meaning};
-use crate::event::{Event, NameId, Names, Nanos, Op, RangeKind, Thread, What};
+use crate::event::{Event, NameId, Names, Nanos, Op, Process, RangeKind, Thread, What};
 
 pub const MAX_STEPS: usize = 100_000;
 
@@ -54,11 +54,13 @@ impl Candidates {
     }
 
     /// Declared steps, or else the repeated family that covers most time.
-    pub fn choose(self, names: &Names) -> Steps {
+    pub fn choose(self, process: &Process) -> Steps {
         let covered = |members: &[(Span, _, _)]| members.iter().map(|it| u128::from(it.0.duration_ns())).sum::<u128>();
         let families = self.families.into_iter().filter(|(family, members)| family.is_none() || members.len() > 1);
         let best = families.max_by_key(|(family, members)| (family.is_none(), covered(members)));
-        let mut members = best.unwrap_or_default().1;
+        let (mut members, names) = (best.unwrap_or_default().1, &process.names);
+        // Only a part is left of the step that was under way where the trace was trimmed.
+        members.retain(|(span, ..)| process.window.as_ref().is_none_or(|window| span.begin > window.since));
         let mut steps = Steps { cut_short: members.len() > MAX_STEPS, ..Steps::default() };
         members.truncate(MAX_STEPS);
         members.sort_by_key(|(span, ..)| (span.begin, std::cmp::Reverse(span.end)));

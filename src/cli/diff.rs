@@ -11,6 +11,7 @@ use super::report::{answer, json::write_inert, table};
 use super::{Result, terminal};
 use crate::analysis::compare::{Change, Comparison, Named, Run, Unit, compare};
 use crate::analysis::units::{UNKNOWN, change, count, counted};
+use crate::analysis::window::Trimmed;
 use crate::analysis::{Summary, names};
 
 /// Apart from a failure's 1 and a usage error's 2, so that a script can tell them apart.
@@ -77,7 +78,14 @@ fn read(path: &Path, filters: &Filters, strict: bool, warnings: &mut Vec<String>
     for (file, Run { whole, .. }) in &read.processes {
         let dropped =
             (whole.process.dropped > 0).then(|| counted(whole.process.dropped, "event", "events") + " dropped");
-        warnings.extend(dropped.iter().chain(&whole.warnings).map(|warning| format!("{}: {warning}", file.display())));
+        let trimmed = Trimmed::of(&whole.process).map(|trimmed| trimmed.note());
+        warnings.extend(
+            dropped
+                .iter()
+                .chain(&trimmed)
+                .chain(&whole.warnings)
+                .map(|warning| format!("{}: {warning}", file.display())),
+        );
     }
     let mut runs: Vec<_> = read.processes.into_iter().map(|(_, run)| run).collect();
     if runs.iter().any(|run| run.whole.process.identity.run_id != runs[0].whole.process.identity.run_id) {

@@ -16,6 +16,7 @@ use nix::unistd::linkat;
 use super::{Result, input, report, terminal};
 use crate::analysis::ranks::Job;
 use crate::analysis::units::time;
+use crate::analysis::window::Trimmed;
 use crate::event::Identity;
 use crate::export::chrome::{self, Chrome};
 use crate::export::html::Html;
@@ -69,7 +70,8 @@ pub fn main(Arguments { format, output, trace, filters }: &Arguments) -> Result 
         let prepared = last.insert(Prepared::new(trace)?);
         let process = &prepared.process;
         communicating += usize::from(!process.communicators.is_empty());
-        Ok((prepared.start_ns(), process.identity.clone(), process.simulated, process.warnings.clone()))
+        let warnings = process.warnings.iter().cloned().chain(Trimmed::of(process).map(|it| it.note()));
+        Ok((prepared.start_ns(), process.identity.clone(), process.simulated, Vec::from_iter(warnings)))
     })?;
     let mut heading = Heading { warnings: read.warnings, processes: read.processes.len(), ..Heading::default() };
     let hosts: HashSet<_> = read.processes.iter().map(|(_, (_, identity, ..))| &identity.host).collect();

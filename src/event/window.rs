@@ -6,14 +6,14 @@ use super::{Device, MemoryChange, NameId, Nanos};
 
 #[derive(Clone, Debug, Default)]
 pub struct Window {
-    /// The trace holds every event that ended later than this.
+    /// The trace holds the events that ended later than this. Those that began earlier are cut to begin here.
     pub since: Nanos,
-    /// How many of the process's dropped events are from before that.
+    /// The end of the trace, whatever a filter keeps of it.
+    pub until: Nanos,
+    /// The events that were dropped before the window. The process does not count them among its own.
     pub dropped_before: u64,
-    /// The allocations that were live then, and the frees of the last moment before it.
+    /// The allocations that were live when the window began.
     pub held: Vec<Held>,
-    /// What was allocated and reserved then. None is pinned host memory.
-    pub memory: BTreeMap<Option<Device>, (u64, u64)>,
     pub whole_run: WholeRun,
 }
 
@@ -42,8 +42,8 @@ pub struct WholeRun {
     pub h2d_bytes: u64,
     pub d2h_bytes: u64,
     pub d2d_bytes: u64,
-    /// The most that was allocated, and reserved, on each device that had any.
-    pub peaks: BTreeMap<Device, (u64, u64)>,
+    /// The most that was reserved on each device that had any.
+    pub peaks: BTreeMap<Device, u64>,
     /// For each name: its runs, those of them that were timed, and their time. Graphs' kernels are among them.
     pub kernels: Vec<(NameId, u64, u64, u64)>,
 }

@@ -64,10 +64,8 @@ impl Place {
     }
 }
 
-#[cfg(feature = "cli")]
 pub use reading::{Block, Blocks};
 
-#[cfg(feature = "cli")]
 mod reading {
     use std::io::{self, Read};
 

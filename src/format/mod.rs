@@ -13,11 +13,12 @@ pub mod batch;
 pub mod block;
 pub mod calibration;
 pub mod carry;
+pub mod fold;
 pub mod meta;
+mod opening;
 #[cfg(feature = "cli")]
 pub mod reader;
 pub mod record;
-#[cfg(feature = "cli")]
 pub mod recover;
 pub mod request;
 pub mod ring;

@@ -101,7 +101,9 @@ impl RingCopy {
             place.append(&mut out, block::DEFINITIONS, 0, &Definitions::payload(&definitions, end));
         }
         let mut calibration = ring.calibration();
-        let pending = ring.pending(|lane| progress.positions.get(&(lane as u64)).copied().unwrap_or(0));
+        let in_file = |lane| progress.positions.get(&(lane as u64)).copied().unwrap_or(0);
+        ring.close_overtaken_calls(in_file);
+        let pending = ring.pending(in_file);
         for stretches in pending.chunks(STRETCHES_PER_BLOCK) {
             let mut batch = Batch::default();
             stretches.iter().for_each(|stretch| batch.add(stretch, &mut calibration, |_| {}));

@@ -206,18 +206,18 @@ impl<'a> Ring<'a> {
     }
 
     /// Copies the log's new bytes. Returns false if they do not fit until the writer has drained older ones.
-    /// One thread at a time.
-    pub fn mirror_definitions(&self, log: &[u8]) -> bool {
+    /// `start` is the offset of the first byte of `log`. One thread at a time.
+    pub fn mirror_definitions(&self, log: &[u8], start: usize) -> bool {
         let drained = self.header[header::DEFINITIONS_DRAINED].load(Acquire) as usize;
-        if log.len().saturating_sub(drained) > size_of_val(self.definitions) {
+        if (start + log.len()).saturating_sub(drained) > size_of_val(self.definitions) {
             return false;
         }
         let from = (self.header[header::DEFINITIONS_END].load(Relaxed) as usize).max(drained);
-        for (offset, &byte) in log.iter().enumerate().skip(from) {
+        for (offset, &byte) in (start..).zip(log).skip(from.saturating_sub(start)) {
             let (word, shift) = (&self.definitions[offset / 8 % self.definitions.len()], offset % 8 * 8);
             word.store(word.load(Relaxed) & !(0xff << shift) | u64::from(byte) << shift, Relaxed);
         }
-        self.header[header::DEFINITIONS_END].store(log.len() as u64, Release);
+        self.header[header::DEFINITIONS_END].store((start + log.len()) as u64, Release);
         true
     }
 
@@ -239,6 +239,15 @@ impl<'a> Ring<'a> {
         header::WORDS + self.lanes.len() * lane::WORDS
     }
 
+    /// In a copy, closes the calls of each lane that the file has overtaken since. They may be in the file by now.
+    pub fn close_overtaken_calls(&self, in_file: impl Fn(usize) -> u64) {
+        for (index, words) in self.lanes.iter().enumerate() {
+            if in_file(index) > words[lane::POSITION].load(Relaxed) {
+                [Slot::Call, Slot::Enclosing].into_iter().for_each(|slot| words[slot as usize].store(0, Relaxed));
+            }
+        }
+    }
+
     /// Makes a copy of a changing ring consistent, given copies of its control words from just before and just after.
     /// What was committed before and is still not drained after cannot have changed in between.
     pub fn settle(&self, before: &[u64], after: &[u64]) {
@@ -246,6 +255,13 @@ impl<'a> Ring<'a> {
             let start = header::WORDS + index * lane::WORDS;
             words[lane::POSITION].store(before[start + lane::POSITION], Relaxed);
             words[lane::DRAINED].store(after[start + lane::DRAINED], Relaxed);
+            // Only a call that was open all along is whole in the copy, and follows the lane's last record.
+            let changed = |word: usize| before[start + word] != after[start + word];
+            for (slot, has_moved_on) in [(Slot::Call, changed(lane::POSITION)), (Slot::Enclosing, false)] {
+                if has_moved_on || changed(slot as usize) {
+                    words[slot as usize].store(0, Relaxed);
+                }
+            }
         }
         self.header[header::DEFINITIONS_DRAINED].store(after[header::DEFINITIONS_DRAINED], Relaxed);
     }

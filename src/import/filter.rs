@@ -176,6 +176,10 @@ impl Selection {
         let mut process =
             trace.replay_all(|event, process| open.join(event).iter().for_each(|it| pass(it, process)))?;
         open.close_all(process.last_seen).iter().for_each(|whole| pass(whole, &process));
+        if let Some(window) = &mut process.window {
+            let has_edge = self.time.contains(&window.since) && self.filter.range.is_none();
+            window.held.retain(|held| has_edge && self.keeps_device(held.change.device));
+        }
         if process.open_calls.is_empty() {
             process.last_seen = last;
         }

@@ -15,6 +15,7 @@ use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
+use std::time::Duration;
 
 use self::filter::Selection;
 pub use self::filter::{Filter, Windows};
@@ -23,12 +24,15 @@ use self::progress::{Pass, Progress, Watched};
 use self::sniff::{Content, Format};
 use self::spool::Spool;
 use crate::event::{Event, Identity, Nanos, Process};
-use crate::format::reader;
+use crate::format::reader::tail::Tail;
 use crate::format::recover::RingCopy;
+use crate::format::{reader, status};
 
 /// CUTLASS's kernels have the longest real names, of some tens of kilobytes.
 const MAX_NAME_BYTES: usize = 1 << 20;
 const EVENTS_PER_NEWS: u64 = 1 << 16;
+/// A process whose ring is out of sight may be running on another host, whose clock may be this far behind ours.
+const FOREIGN_SILENCE: Duration = Duration::from_secs(600);
 
 /// Which events say how much work there was.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -173,8 +177,14 @@ fn read_native(mut content: Content, visit: impl FnMut(&Event, &Process)) -> io:
     Ok(process)
 }
 
+/// Whether the file may grow, or be trimmed, between two replays.
 fn is_running(path: &Path, content: Content) -> io::Result<bool> {
-    Ok(reader::read_start(content)?.and_then(|start| RingCopy::find(path, &start)).is_some_and(|ring| ring.alive))
+    if let Some(ring) = reader::read_start(content)?.and_then(|start| RingCopy::find(path, &start)) {
+        return Ok(ring.alive);
+    }
+    let silence = path.metadata()?.modified()?.elapsed().unwrap_or_default();
+    let has_ended = |tail: Tail| tail.latest().is_some_and(|status| status.state != status::RUNNING);
+    Ok(silence < FOREIGN_SILENCE && !Tail::read(path).is_ok_and(has_ended))
 }
 
 /// The file is no trace at all, as opposed to one that cannot be read.

@@ -82,6 +82,7 @@ pub fn retract(call: &Call) {
 }
 
 pub fn end(id: CommunicatorId) {
+    definitions::end_communicator(id.0, clock::now());
     let Communicators { all, ended, .. } = &mut *COMMUNICATORS.lock();
     ended.push_back(id);
     if let Some(oldest) = (ended.len() > MOST_ENDED).then(|| ended.pop_front()).flatten() {

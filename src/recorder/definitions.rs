@@ -5,10 +5,10 @@ use std::collections::{HashMap, HashSet};
 use std::sync::MutexGuard;
 
 use once_cell::unsync::Lazy;
-use prost::Message;
 
-use crate::event::{Binary, Graph, GraphId, NameId, Names, StackId};
-use crate::format::meta::{self, Defined, Definition, Definitions};
+use super::log::{Log, encode};
+use crate::event::{Binary, Graph, GraphId, NameId, Names, Nanos, StackId};
+use crate::format::meta::{self, Defined};
 use crate::format::record::transfer_words;
 use crate::os::fork::ForkMutex;
 
@@ -18,6 +18,20 @@ pub const MAX_NAME_BYTES: usize = 64 << 10;
 /// A recursive program has no end of stacks. This many take some 20 MB at the default depth.
 const MAX_STACKS: usize = 1 << 14;
 
+/// Under `--keep`, the memory that each of these kinds may take. Every trimmed file begins with them all.
+const ROOM_BYTES: usize = 8 << 20;
+/// What an entry takes in the tables, beside its contents.
+const ENTRY_BYTES: usize = 96;
+const NO_ROOM: &str = "(too many names)";
+
+/// The kinds of definition that a program can go on making for weeks.
+#[derive(Clone, Copy)]
+enum Kind {
+    Name,
+    Graph,
+    Binary,
+}
+
 #[derive(Default)]
 pub struct Table {
     names: Names,
@@ -26,7 +40,10 @@ pub struct Table {
     stacks: HashMap<Vec<u64>, StackId>,
     binaries: HashMap<Binary, u32>,
     others: HashSet<Vec<u8>>,
-    log: Vec<u8>,
+    log: Log,
+    is_limited: bool,
+    /// The memory that each [`Kind`] takes.
+    taken: [usize; 3],
     /// What every status block repeats.
     timing: Option<meta::Timing>,
     simulated: bool,
@@ -39,19 +56,51 @@ fn table() -> MutexGuard<'static, Lazy<Table>> {
     TABLE.lock()
 }
 
-fn encode(defined: Defined) -> Vec<u8> {
-    Definitions { list: vec![Definition { defined: Some(defined) }], end: 0 }.encode_to_vec()
-}
-
 impl Table {
     fn append(&mut self, encoded: &[u8]) {
-        self.log.extend(encoded);
+        self.log.bytes.extend(encoded);
         self.mirror();
+    }
+
+    fn append_once(&mut self, encoded: Vec<u8>) -> bool {
+        let is_new = !self.others.contains(&encoded);
+        if is_new {
+            self.append(&encoded);
+            self.others.insert(encoded);
+        }
+        is_new
+    }
+
+    /// Whether there is room for one more. The trace is told when there is none.
+    fn admit(&mut self, kind: Kind, bytes: usize) -> bool {
+        let taken = &mut self.taken[kind as usize];
+        if *taken < ROOM_BYTES || !self.is_limited {
+            *taken += bytes + ENTRY_BYTES;
+            return true;
+        }
+        let lack = match kind {
+            Kind::Name => "names than --keep holds, so the later ones show as \"(too many names)\"",
+            Kind::Graph => "different graphs than --keep holds, so the contents of the later ones are unknown",
+            Kind::Binary => "libraries in its stacks than --keep holds, so frames in the later ones show as addresses",
+        };
+        self.append_once(encode(Defined::Note(format!("the program has more {lack}"))));
+        false
+    }
+
+    fn name(&mut self, text: &str) -> NameId {
+        self.names.find(text).unwrap_or_else(|| {
+            if text != NO_ROOM && !self.admit(Kind::Name, 2 * text.len()) {
+                return self.name(NO_ROOM);
+            }
+            let id = self.names.intern(text);
+            self.append(&encode(Defined::Name(meta::Name { id: id.0, text: text.into() })));
+            id
+        })
     }
 
     fn mirror(&self) {
         if let Some(recording) = super::current()
-            && !recording.ring().mirror_definitions(&self.log)
+            && !recording.ring().mirror_definitions(&self.log.bytes, self.log.start)
         {
             recording.wake_writer();
         }
@@ -60,12 +109,7 @@ impl Table {
 
 pub fn name(text: &str) -> NameId {
     let text = &text[..(0..=MAX_NAME_BYTES.min(text.len())).rfind(|&at| text.is_char_boundary(at)).unwrap_or(0)];
-    let mut table = table();
-    table.names.find(text).unwrap_or_else(|| {
-        let id = table.names.intern(text);
-        table.append(&encode(Defined::Name(meta::Name { id: id.0, text: text.into() })));
-        id
-    })
+    table().name(text)
 }
 
 pub fn text(name: NameId) -> String {
@@ -75,6 +119,12 @@ pub fn text(name: NameId) -> String {
 pub fn graph(graph: &Graph) -> GraphId {
     let mut table = table();
     table.graph_ids.get(graph).copied().unwrap_or_else(|| {
+        let Graph { kernels, copies, fills } = graph;
+        if !table
+            .admit(Kind::Graph, 3 * (size_of_val(&kernels[..]) + size_of_val(&copies[..]) + size_of_val(&fills[..])))
+        {
+            return GraphId(0);
+        }
         table.graphs.push(graph.clone());
         let id = GraphId(table.graphs.len() as u32);
         table.graph_ids.insert(graph.clone(), id);
@@ -105,6 +155,9 @@ pub(super) fn stack(frames: Vec<u64>) -> StackId {
 pub(super) fn binary(binary: Binary) -> u32 {
     let mut table = table();
     table.binaries.get(&binary).copied().unwrap_or_else(|| {
+        if !table.admit(Kind::Binary, 2 * binary.path.len()) {
+            return 0;
+        }
         let id = table.binaries.len() as u32 + 1;
         table.binaries.insert(binary.clone(), id);
         table.append(&encode(Defined::Binary(meta::NumberedBinary { id, binary })));
@@ -117,14 +170,22 @@ pub fn define(defined: Defined) -> bool {
     let (encoded, mut table) = (encode(defined.clone()), table());
     match defined {
         Defined::Timing(timing) => table.timing = Some(timing),
-        Defined::Driver(driver) => table.simulated |= driver.simulated,
-        _ => {}
+        Defined::Pause(_) | Defined::Communicator(_) => {}
+        other => {
+            table.simulated |= matches!(other, Defined::Driver(driver) if driver.simulated);
+            return table.append_once(encoded);
+        }
     }
-    let new = table.others.insert(encoded.clone());
-    if new {
-        table.append(&encoded);
+    table.log.append_passing(&encoded);
+    table.mirror();
+    true
+}
+
+pub(super) fn end_communicator(id: u32, at: Nanos) {
+    let mut table = table();
+    if table.is_limited {
+        table.log.end_communicator(id, at);
     }
-    new
 }
 
 /// The latest change of device timing, and whether the driver is the simulator.
@@ -144,16 +205,34 @@ pub(super) fn mirror() {
     table().mirror();
 }
 
+/// A recording's offsets in the log count from 0. One that is trimmed has a limit on the table's size.
+pub(super) fn begin_recording(is_trimmed: bool) {
+    let mut table = table();
+    (table.log.start, table.is_limited) = (0, is_trimmed);
+}
+
 /// The log past `offset`, cut at a definition's end once it is `limit` bytes long.
 pub(super) fn log_from(offset: usize, limit: usize) -> Vec<u8> {
-    let table = table();
-    let all = &table.log[offset..];
-    let mut rest = all;
-    while all.len() - rest.len() < limit && !rest.is_empty() {
-        // Each is a one-byte tag, a length and that many bytes.
-        rest = &rest[1..];
-        let length = prost::decode_length_delimiter(&mut rest).unwrap_or(rest.len());
-        rest = &rest[length..];
+    table().log.from(offset, limit)
+}
+
+/// May forget what was over by `moment`, of the log up to `end`. Returns the offset at which the log now starts.
+pub(super) fn forget(moment: Nanos, end: usize) -> usize {
+    let mut table = table();
+    table.log.forget(moment, end);
+    table.log.start
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn endless_names_take_only_so_much_room_and_the_trace_is_told() {
+        let mut table = Table { is_limited: true, ..Table::default() };
+        let names: Vec<_> = (0..20_000).map(|number| table.name(&format!("{number:1000}"))).collect();
+        assert!(table.log.bytes.len() < ROOM_BYTES && table.others.len() == 1);
+        assert_eq!((table.names.get(names[19_999]), table.names.get(names[3000]).trim()), (NO_ROOM, "3000"));
+        assert_eq!(table.name(&format!("{:1000}", 7)), names[7]);
     }
-    all[..all.len() - rest.len()].to_vec()
 }

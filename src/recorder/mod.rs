@@ -5,7 +5,9 @@ pub mod control;
 pub mod definitions;
 mod heartbeat;
 mod keep;
+pub mod leftovers;
 mod local;
+mod log;
 mod output;
 mod past;
 pub mod progress;
@@ -14,6 +16,8 @@ mod shared_memory;
 pub mod stacks;
 #[cfg(all(test, feature = "cli"))]
 mod tests;
+#[cfg(all(test, feature = "cli"))]
+mod trim_tests;
 mod writer;
 
 use std::path::PathBuf;
@@ -88,6 +92,7 @@ pub fn is_on() -> bool {
 }
 
 fn begin(state: &mut State, settings: Settings) -> Result<(), String> {
+    definitions::begin_recording(settings.keep.is_some());
     let started = Recording::start(settings, EXITING.load(Relaxed));
     enter(state, started.as_ref().map_or(State::Off, |recording| State::On(recording)));
     definitions::mirror();

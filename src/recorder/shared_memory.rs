@@ -1,8 +1,10 @@
 //! Finds room for the ring.
 
 use std::hash::{BuildHasher, RandomState};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use std::{fs, io};
 
@@ -17,6 +19,8 @@ const MAX_BYTES: u64 = 16 << 20;
 const SHARE: u64 = 16;
 /// How long the first event waits for the ring's filesystem.
 const PATIENCE: Duration = Duration::from_secs(3);
+/// A ring's file ends with the path of its trace and then zeros, for whoever finds it after its process has died.
+pub const TRACE_PATH_BYTES: usize = 4096;
 
 pub struct SharedMemory {
     pub ring: Ring<'static>,
@@ -40,6 +44,7 @@ pub fn knot() -> Knot {
 
 impl SharedMemory {
     pub fn create(folder: &Path) -> Result<Self, String> {
+        super::leftovers::clear_rings(folder);
         let first = knot();
         let token = os::thread::uncancelled(RandomState::new).hash_one((first.ticks, std::process::id()));
         let path = folder.join(format!("gputap-{}-{token:016x}.{RING_EXTENSION}", os::process::file_stem()));
@@ -56,9 +61,18 @@ impl SharedMemory {
                 (words, None, Some(io::Error::new(error.kind(), why)))
             }
         };
-        let ring = Ring::create(words, token).ok_or("the ring is too small")?;
+        let ring = Ring::create(&words[..words.len() - TRACE_PATH_BYTES / 8], token).ok_or("the ring is too small")?;
         ring.set_calibration(&Calibration::new(first, knot()));
         Ok(Self { ring, token, path, why_private, words })
+    }
+
+    pub fn name_trace(&self, trace: &Path) {
+        let room = &self.words[self.words.len() - TRACE_PATH_BYTES / 8..];
+        for (word, bytes) in room.iter().zip(trace.as_os_str().as_bytes().chunks(8)) {
+            let mut padded = [0; 8];
+            padded[..bytes.len()].copy_from_slice(bytes);
+            word.store(u64::from_ne_bytes(padded), Relaxed);
+        }
     }
 
     pub fn unlink(&self) {

@@ -251,7 +251,7 @@ fn definitions_that_the_file_lacks_survive_in_the_ring_as_it_wraps() {
     let (mut log, mut in_file) = (Vec::new(), 0);
     for _ in 0..300 {
         log.extend((0..rng.usize(..3000)).map(|_| rng.u8(..)).collect::<Vec<_>>());
-        if ring.mirror_definitions(&log) {
+        if ring.mirror_definitions(&log[in_file / 2..], in_file / 2) {
             assert!(ring.pending_definitions(in_file as u64) == (log[in_file..].to_vec(), log.len() as u64));
         } else {
             assert!(log.len() - in_file > 8192);

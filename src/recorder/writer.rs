@@ -49,6 +49,7 @@ pub fn run(recording: &'static Recording) {
     os::file::use_private_descriptors();
     match create_output(recording) {
         Ok(output) => {
+            recording.memory.name_trace(output.path());
             recording.has_file.store(true, Release);
             let calibration = recording.ring().calibration();
             let counter = Counter::new(Nanos(calibration.ends()[0].nanos));
@@ -124,7 +125,7 @@ impl Writer {
         ring.set_calibration(&self.calibration);
 
         pending.chunks(STRETCHES_PER_BLOCK).for_each(|stretches| self.write_events(stretches, defined));
-        self.past.iter_mut().for_each(Past::end_round);
+        self.past.iter_mut().for_each(|past| past.end_round(super::control::paused_since().is_some()));
         if finishing || self.last_heartbeat.is_none_or(|last| last.elapsed() >= HEARTBEAT) {
             let state = if finishing { FINISHED } else { STILL_RUNNING };
             let status =
@@ -158,7 +159,7 @@ impl Writer {
 
     fn write_events(&mut self, stretches: &[Stretch], defined: bool) {
         if let Some(past) = self.past.as_mut().filter(|_| self.output.holds_a_window()) {
-            let carry = past.carry(self.counter.totals(), self.recording.ring().dropped() + self.output.unwritten);
+            let carry = past.carry(self.counter.totals(), self.output.unwritten);
             self.output.trim(self.definitions_written, &carry);
         }
         let mut batch = Batch::default();

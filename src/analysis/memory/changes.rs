@@ -97,7 +97,16 @@ pub fn collect(trace: &Trace) -> io::Result<Changes> {
     for (operator, run) in threads.into_values().flat_map(|waiting| waiting.runs) {
         run.into_iter().for_each(|index| list[index].owner.operator = operator);
     }
-    let step_ends = steps.choose(&process.names).rows.iter().map(|step| step.host.end).collect();
+    // They come first and have no totals, so the trace's own change at the window's edge shows what they add up to.
+    if let Some(window) = &process.window {
+        let before = |&Held { change, range, operator, .. }: &Held| {
+            let (MemoryChange { device, kind, address, bytes, stack, .. }, at) = (change, window.since);
+            let owner = Owner { stack, range, operator };
+            Change { at, device, kind, address, bytes, allocated: 0, reserved: 0, refused: 0, owner }
+        };
+        list.splice(..0, window.held.iter().map(before));
+    }
+    let step_ends = steps.choose(&process).rows.iter().map(|step| step.host.end).collect();
     let mut plain = FxHashMap::default();
     for range in list.iter_mut().map(|change| &mut change.owner.range) {
         *range = *plain.entry(*range).or_insert_with(|| without_number(&mut process.names, *range));

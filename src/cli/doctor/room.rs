@@ -1,6 +1,5 @@
 //! Room for the ring and the trace: shared memory, the limit on a file's size, and rings that dead processes left.
 
-use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -10,8 +9,8 @@ use nix::unistd::{AccessFlags, access};
 use super::{Finding, variable};
 use crate::analysis::units::{bytes, counted};
 use crate::cli::terminal::shell_word;
-use crate::format::RING_EXTENSION;
 use crate::os::file;
+use crate::recorder::leftovers::dead_rings;
 use crate::recorder::ring_size_for;
 
 const PRIVATE: &str = "the ring will be in private memory, and a kill loses up to a second of events";
@@ -66,24 +65,17 @@ fn about_file_limit(ring: Option<u64>) -> Option<Finding> {
     Some(Finding::warning("limits", found, "lift the limit with: ulimit -f unlimited"))
 }
 
-/// A process holds its ring's lock for as long as it lives. Other users' rings cannot be opened, and are left out.
+/// Other users' rings cannot be opened, and are left out.
 fn about_leftovers(folder: &Path) -> Option<Finding> {
-    let left_bytes = |entry: fs::DirEntry| {
-        let name = entry.file_name().into_string().ok()?;
-        name.strip_prefix("gputap-")?.strip_suffix(RING_EXTENSION)?.strip_suffix('.')?;
-        let ring = file::open_plain(&entry.path(), false).ok()?;
-        // An empty one may be about to be locked, and must not be kept from that.
-        let length = ring.metadata().ok()?.len();
-        (length > 0 && file::try_lock(&ring, false)).then(|| (entry.path(), length))
-    };
-    let mut left: Vec<_> = fs::read_dir(folder).ok()?.flatten().filter_map(left_bytes).collect();
-    left.sort();
-    let total = left.iter().map(|(_, length)| length).sum();
+    let left = dead_rings(folder);
+    let total = left.iter().map(|ring| ring.about.len()).sum();
     let found =
         format!("{} left by dead processes, {} in all", counted(left.len() as u64, "ring", "rings"), bytes(total));
-    let paths: Vec<_> = left.iter().map(|(path, _)| shell_word(path)).collect();
-    let advice =
-        format!("they hold those traces' last events, so report on or export them first; then: rm {}", paths.join(" "));
+    let paths: Vec<_> = left.iter().map(|ring| shell_word(&ring.path)).collect();
+    let advice = format!(
+        "they hold those traces' last events, and the next recording moves them there; or else: rm {}",
+        paths.join(" ")
+    );
     (!left.is_empty()).then(|| Finding::warning("ring", found, advice))
 }
 

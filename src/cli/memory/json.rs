@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::{level, ranges};
 use crate::analysis::memory::{Holding, Memory, Moment, Owner, Place, Pool};
+use crate::cli::report::window;
 
 pub fn write(out: &mut dyn Write, processes: &[Memory], warnings: &[String]) -> io::Result<()> {
     let simulated = processes.iter().any(|memory| memory.process.simulated);
@@ -29,6 +30,7 @@ fn process(memory: &Memory) -> Value {
         "dropped": process.dropped,
         "warnings": process.warnings,
         "duration_ns": memory.span.1.since(memory.span.0),
+        "window": window::json(process),
         "pools": Value::from_iter(memory.pools.iter().map(|found| pool(memory, found))),
         "stacks": Value::from_iter(stacks.collect::<std::collections::BTreeMap<_, _>>()),
     })

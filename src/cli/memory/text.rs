@@ -6,6 +6,7 @@ use super::{level, ranges};
 use crate::analysis::memory::{Holding, Level, Memory, Moment, Owner, Place, Pool};
 use crate::analysis::names::{self, inert};
 use crate::analysis::units::{bytes, counted, share, time};
+use crate::analysis::window::Trimmed;
 use crate::event::StackId;
 
 const HOLDERS: usize = 5;
@@ -27,6 +28,9 @@ pub fn write(out: &mut dyn Write, processes: &[Memory], warnings: &[String]) -> 
         };
         writeln!(out, "{}Process {}{rank}{simulated}{command}", if index > 0 { "\n" } else { "" }, identity.pid)?;
         process.warnings.iter().try_for_each(|warning| writeln!(out, "  Warning: {}", inert(warning)))?;
+        if let Some(trimmed) = Trimmed::of(process) {
+            writeln!(out, "  This is {}, with the earlier allocations that were still live.", trimmed.extent())?;
+        }
         if memory.pools.is_empty() {
             writeln!(out, "  The trace has no allocations. PyTorch's profiler records them with profile_memory=True.")?;
         }
@@ -59,6 +63,11 @@ impl Page<'_> {
         }
         self.answer(&pools[0])?;
         let most = pools.iter().map(|pool| pool.peak.total).max().unwrap_or(0).max(1);
+        let window = self.memory.process.window.as_ref().zip(pools[0].device);
+        let peak = window.and_then(|(window, device)| window.whole_run.peaks.get(&device));
+        if let Some(&peak) = peak.filter(|&&peak| peak > most) {
+            writeln!(self.out, "  The whole run had a higher peak, of {} reserved.", bytes(peak))?;
+        }
         for pool in pools {
             let bar = |&bytes: &u64| BARS[(u128::from(bytes.min(most)) * 8).div_ceil(most.into()) as usize];
             let chart: String = pool.chart.iter().map(bar).collect();

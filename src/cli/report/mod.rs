@@ -5,6 +5,7 @@ pub(super) mod json;
 mod ranks;
 pub(super) mod table;
 mod text;
+pub(super) mod window;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};

@@ -8,6 +8,7 @@ use cudarc::driver::sys::CUresult;
 
 use super::{Entry, Report, answer, direction, ending, ranks, table};
 use crate::analysis::units::{UNKNOWN, bytes, count, counted, rate, share, time, time_if_known};
+use crate::analysis::window::Trimmed;
 use crate::analysis::{
     CopyRow, DeviceRow, GapRow, KernelRow, RangeRow, StepRow, Summary, Usage, WaitRow, coverage, names,
 };
@@ -60,7 +61,8 @@ fn process(out: &mut dyn Write, entry: &Entry) -> io::Result<()> {
     });
     table::write(out, "Waits", ["time", "count", "median", "99%"], rows.take(MAX_ROWS))?;
     ranges(out, summary)?;
-    steps(out, summary)
+    steps(out, summary)?;
+    super::window::whole_run(out, &summary.process)
 }
 
 fn gaps(out: &mut dyn Write, summary: &Summary) -> io::Result<()> {
@@ -134,6 +136,9 @@ fn facts(out: &mut dyn Write, entry: &Entry) -> io::Result<()> {
     }
     if let Some(ns) = summary.duration_ns() {
         fact("Traced for", &time(ns))?;
+    }
+    if let Some(trimmed) = Trimmed::of(process) {
+        fact("Window", &format!("{}; the whole run's totals come last", trimmed.extent()))?;
     }
     if !entry.imported {
         fact("Ended", ending(process).1)?;

@@ -9,6 +9,7 @@ use nix::unistd::{AccessFlags, access};
 use crate::cli::Result;
 use crate::cli::snapshot::create_numbered;
 use crate::cli::terminal::{say, shell_word};
+use crate::format::fold::{Folded, fold_ring};
 use crate::format::{is_named_as_trace, reader};
 use crate::os;
 
@@ -50,8 +51,8 @@ impl Folder {
                 continue;
             }
             processes += 1;
-            match reader::fold_ring(&path) {
-                Ok(folded) => running += usize::from(!folded),
+            match fold_ring(&path) {
+                Ok(folded) => running += usize::from(folded == Folded::StillRunning),
                 Err(error) => say(format_args!(
                     "cannot add its last events to {}: {error}; `gputap report` on this machine still finds them",
                     path.display()

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use crate::analysis::names::{self, inert};
 use crate::analysis::units::{bytes, counted, time};
+use crate::analysis::window::Trimmed;
 use crate::analysis::{DeviceRow, Finding, Span, Summary};
 use crate::event::{Device, Direction, Ending};
 use crate::export::describe::Context;
@@ -51,6 +52,7 @@ fn notes(summary: &Summary) -> Vec<String> {
         Ending::Running => Some("The process was still running.".into()),
         Ending::Snapshot => Some("This is a snapshot of a process that was running.".into()),
     });
+    notes.extend(Trimmed::of(process).map(|trimmed| format!("This is {}.", trimmed.extent())));
     if process.dropped > 0 {
         notes.push(format!(
             "{} dropped, so the figures fall short.",

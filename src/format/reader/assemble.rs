@@ -139,10 +139,12 @@ impl Assembler {
         match record::decode(words, self) {
             Decoded::Event(event) => {
                 self.process.last_seen = self.process.last_seen.max(event.end);
-                if let Some(carried) = &mut self.carried {
-                    carried.add(&event);
+                // The file may stop short of the next status, which would say that the call has returned.
+                if let (What::Call(call), [_, ..]) = (&event.what, &self.process.open_calls[..]) {
+                    self.close(event.thread, call);
                 }
-                self.cuts.pass(&event, &self.process.pauses, |event| visit(event, &self.process));
+                let Self { cuts, carried, process, .. } = self;
+                cuts.pass(&event, &process.pauses, |event| deliver(carried, event, process, visit));
             }
             Decoded::Label(Subject::Thread(thread), name) => drop(self.process.thread_names.insert(thread, name)),
             Decoded::Label(Subject::Stream(stream), name) => drop(self.process.stream_names.insert(stream, name)),
@@ -154,6 +156,15 @@ impl Assembler {
                 *lost = lost.saturating_add(count);
             }
             Decoded::Unknown => self.unknown_events += 1,
+        }
+    }
+
+    fn close(&mut self, thread: Thread, call: &Call) {
+        let open = &mut self.process.open_calls;
+        let first = open.partition_point(|open| open.thread < thread);
+        let mut own = open[first..].iter().take_while(|open| open.thread == thread);
+        if let Some(index) = own.position(|open| open.call.correlation == call.correlation) {
+            open.remove(first + index);
         }
     }
 
@@ -215,6 +226,7 @@ impl Assembler {
             _ => None,
         };
         self.process.open_calls = status.open_calls.iter().filter_map(open_call).collect();
+        self.process.open_calls.sort_by_key(|open| open.thread);
         self.process.dropped = self.process.dropped.max(status.dropped);
         self.process.last_seen = self.process.last_seen.max(Nanos(status.at));
         self.process.ending = match status.state {
@@ -229,8 +241,8 @@ impl Assembler {
     }
 
     pub fn finish(mut self, unwritten: u64, visit: &mut impl FnMut(&Event, &Process)) -> Process {
-        self.cuts.finish(&self.process.pauses, |event| visit(event, &self.process));
-        self.process.window = self.carried.map(|carried| carried.finish(&self.process).into());
+        self.cuts.finish(&self.process.pauses, |event| deliver(&mut self.carried, event, &self.process, visit));
+        let window = self.carried.map(|carried| carried.finish(&self.process, |event| visit(event, &self.process)));
         let Damage { blocks, bytes, events } = self.damage;
         let (ring_full, unknown) = (self.process.dropped, self.unknown_events);
         let warnings = [
@@ -253,6 +265,19 @@ impl Assembler {
             self.process.warnings.push(format!("{count} events were lost: {why}"));
             self.process.dropped = self.process.dropped.saturating_add(count);
         }
+        if let Some(mut window) = window {
+            window.dropped_before = window.dropped_before.min(self.process.dropped);
+            self.process.dropped -= window.dropped_before;
+            self.process.window = Some(window.into());
+        }
         self.process
+    }
+}
+
+#[inline]
+fn deliver(carried: &mut Option<Carried>, event: &Event, process: &Process, visit: &mut impl FnMut(&Event, &Process)) {
+    match carried {
+        Some(carried) => carried.pass(event, |event| visit(event, process)),
+        None => visit(event, process),
     }
 }

@@ -1,5 +1,6 @@
 //! Takes in a trimmed file's carry block, and carries its sums on through the events that follow.
 
+use super::edge::WindowEdge;
 use crate::event::*;
 use crate::format::carry::{Carry, KernelSum, Kernels};
 use crate::format::record::{self, Decoded, Naming};
@@ -7,7 +8,9 @@ use crate::format::status::DeviceTotals;
 use crate::format::totals::Counter;
 
 pub struct Carried {
-    window: Window,
+    since: Nanos,
+    dropped: u64,
+    edge: WindowEdge,
     counter: Counter,
     kernels: Kernels,
 }
@@ -34,24 +37,22 @@ impl Carried {
             }
             _ => None,
         });
-        let memory = carry.totals.devices.iter().map(|it| (device(it), (it.allocated_bytes, it.reserved_bytes)));
-        let window = Window {
-            since: Nanos(carry.since),
-            dropped_before: carry.dropped,
-            held: held.collect(),
-            memory: memory.collect(),
-            whole_run: WholeRun::default(),
-        };
-        Self { window, counter: Counter::continuing(carry.totals.clone()), kernels }
+        let (since, counter) = (Nanos(carry.since), Counter::continuing(carry.totals.clone()));
+        let mut edge = WindowEdge::new(since);
+        held.for_each(|held| edge.hold(held));
+        carry.totals.devices.iter().for_each(|it| edge.set_totals(device(it), it.allocated_bytes, it.reserved_bytes));
+        Self { since, dropped: carry.dropped, edge, counter, kernels }
     }
 
+    /// Gives `visit` what this event adds to the window.
     #[inline]
-    pub fn add(&mut self, event: &Event) {
+    pub fn pass(&mut self, event: &Event, visit: impl FnMut(&Event)) {
         self.counter.add(event);
         self.kernels.add(event);
+        self.edge.pass(event, visit);
     }
 
-    pub fn finish(mut self, process: &Process) -> Window {
+    pub fn finish(mut self, process: &Process, visit: impl FnMut(&Event)) -> Window {
         for (graph, launches) in std::mem::take(&mut self.kernels.graphs) {
             let names = process.graphs.get(&GraphId(graph)).into_iter().flat_map(|graph| &graph.kernels);
             names.for_each(|&name| self.kernels.merge(name, KernelSum { launches, ..KernelSum::default() }));
@@ -59,7 +60,7 @@ impl Carried {
         let totals = self.counter.totals();
         let sum = |part: fn(&DeviceTotals) -> u64| totals.devices.iter().map(part).fold(0, u64::saturating_add);
         let with_memory = totals.devices.iter().filter(|it| it.peak_reserved_bytes > 0);
-        let peaks = with_memory.filter_map(|it| Some((device(it)?, (it.peak_allocated_bytes, it.peak_reserved_bytes))));
+        let peaks = with_memory.filter_map(|it| Some((device(it)?, it.peak_reserved_bytes)));
         let kernel = |sum: KernelSum| (NameId(sum.name), sum.launches.max(sum.timed), sum.timed, sum.total_ns);
         let whole_run = WholeRun {
             since: Nanos(totals.since),
@@ -77,6 +78,7 @@ impl Carried {
             peaks: peaks.collect(),
             kernels: self.kernels.sums().map(kernel).collect(),
         };
-        Window { whole_run, ..self.window }
+        let (since, until) = (self.since, process.last_seen.max(self.since));
+        Window { since, until, dropped_before: self.dropped, held: self.edge.finish(visit), whole_run }
     }
 }

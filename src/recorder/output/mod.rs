@@ -16,8 +16,9 @@ use std::{fs, io};
 use prost::Message;
 
 use self::file::TraceFile;
-use super::definitions;
 use super::keep::Keep;
+use super::{definitions, leftovers};
+use crate::event::Nanos;
 use crate::format::carry::Carry;
 use crate::format::meta::{Defined, Definition, Definitions, Start};
 use crate::format::{TRACE_EXTENSION, block, next_path};
@@ -58,6 +59,9 @@ impl Output {
     /// `note` is a warning that belongs to this recording alone.
     pub fn create(folder: &Path, start: &Start, note: Option<String>, keep: Option<Keep>) -> io::Result<Self> {
         os::folder::create(folder)?;
+        if keep.is_some() {
+            leftovers::clear_next_files(folder);
+        }
         let (file, path) = os::file::create_unique(folder, &os::process::file_stem(), TRACE_EXTENSION)?;
         let start = start.encode_to_vec();
         let mut file = TraceFile::begin(file, path, 0, &start)?;
@@ -157,14 +161,21 @@ impl Output {
         let next = TraceFile::begin(os::file::create_private(&path)?, path, self.unwritten, &self.start)?;
         let next = self.next.insert(next);
         self.note.iter().try_for_each(|note| next.append(block::DEFINITIONS, 0, note))?;
-        let mut written = 0;
+        let mut written = definitions::forget(Nanos(carry.since), definitions_end);
         while written < definitions_end {
             let stretch = definitions::log_from(written, DEFINITION_BYTES_PER_BLOCK.min(definitions_end - written));
+            // A later recording has taken the log over.
+            if stretch.is_empty() {
+                return Err(io::ErrorKind::Interrupted.into());
+            }
             written += stretch.len();
             next.append(block::DEFINITIONS, 0, &Definitions::payload(&stretch, written as u64))?;
         }
         next.append(block::CARRY, 0, &carry.encode_to_vec())?;
         self.status.iter().try_for_each(|status| next.append(block::STATUS, 0, status))?;
+        if matches!(self.keep, Some(Keep::Bytes(bytes)) if 2 * next.length() + MARGIN_BYTES > bytes / 3) {
+            warn("names and live allocations alone are too large for the size that --keep asks for, so it is exceeded");
+        }
         Ok(next.length())
     }
 

@@ -28,6 +28,8 @@ pub struct Past {
     latest: Nanos,
     /// When the previous round looked at the ring, and when this one did.
     rounds: [Nanos; 2],
+    /// How many records had been dropped at those two moments.
+    dropped: [u64; 2],
     /// When records were last found to have been dropped, and how many had been by then.
     gap: (Nanos, u64),
     /// By the subject's kind and number.
@@ -65,7 +67,7 @@ impl Pushed {
 impl Past {
     /// Call it before a round looks at the ring.
     pub fn begin_round(&mut self, now: Nanos, census: Option<Census>, dropped: u64) {
-        self.rounds = [self.rounds[1], now];
+        (self.rounds, self.dropped) = ([self.rounds[1], now], [self.dropped[1], dropped]);
         if dropped != self.gap.1 {
             self.gap = (now, dropped);
         }
@@ -78,7 +80,11 @@ impl Past {
         self.thin_out_pushed(self.gap.0);
     }
 
-    pub fn end_round(&mut self) {
+    /// The ranges that are open in a pause may close unseen.
+    pub fn end_round(&mut self, is_paused: bool) {
+        if is_paused {
+            (self.pushed, self.pushed_count, self.unpaired) = Default::default();
+        }
         self.holdings.end_round();
     }
 
@@ -168,8 +174,8 @@ impl Past {
         self.holdings.add(event, change, [range, operator]);
     }
 
-    /// `dropped` counts what the ring dropped and the file could not take.
-    pub fn carry(&mut self, totals: &Totals, dropped: u64) -> Carry {
+    /// `unwritten` counts what the file could not take.
+    pub fn carry(&mut self, totals: &Totals, unwritten: u64) -> Carry {
         // What is still to be written came after the previous round, or within a moment of it.
         let floor = self.rounds[0];
         // A range that was open when records were dropped may have closed unseen, and must not stay for good.
@@ -193,7 +199,7 @@ impl Past {
             kernels: self.kernels.sums().collect(),
             graphs: self.kernels.graphs.clone(),
             positions: self.positions.clone(),
-            dropped: self.lost.values().fold(dropped, |sum, &lost| sum.saturating_add(lost)),
+            dropped: self.lost.values().fold(self.dropped[0] + unwritten, |sum, &lost| sum.saturating_add(lost)),
             records,
             held,
             owners,
