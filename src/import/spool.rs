@@ -16,7 +16,8 @@ const READ_BYTES: usize = 16 << 10;
 type Key = (Nanos, Reverse<Nanos>);
 
 pub struct Spool {
-    sorted: bool,
+    /// Events with the same key stay in the order in which they were given.
+    order: Option<fn(&Event) -> Key>,
     events_per_run: usize,
     /// The latest run.
     held: Vec<Event>,
@@ -31,16 +32,20 @@ pub struct Spool {
 impl Spool {
     pub fn in_given_order() -> Self {
         let (held, run_ends) = Default::default();
-        Self { sorted: false, events_per_run: EVENTS_PER_RUN, held, file: None, run_ends, failure: None, shift_ns: 0 }
+        Self { order: None, events_per_run: EVENTS_PER_RUN, held, file: None, run_ends, failure: None, shift_ns: 0 }
     }
 
     /// Of events that end together, the one that lies inside the other comes first.
     pub fn in_order_of_ending() -> Self {
-        Self { sorted: true, ..Self::in_given_order() }
+        Self::ordered_by(|event| (event.end, Reverse(event.begin)))
     }
 
-    fn key(sorted: bool, event: &Event) -> Key {
-        if sorted { (event.end, Reverse(event.begin)) } else { Key::default() }
+    pub fn ordered_by(key: fn(&Event) -> Key) -> Self {
+        Self { order: Some(key), ..Self::in_given_order() }
+    }
+
+    fn key(&self, event: &Event) -> Key {
+        self.order.map_or(Key::default(), |key| key(event))
     }
 
     /// A thread's id must fit in a record.
@@ -66,8 +71,8 @@ impl Spool {
     }
 
     fn sort(&mut self) {
-        if self.sorted {
-            self.held.sort_by_cached_key(|event| Self::key(true, event));
+        if let Some(key) = self.order {
+            self.held.sort_by_cached_key(key);
         }
     }
 
@@ -94,7 +99,7 @@ impl Spool {
         runs.push(Box::new(self.held.iter().copied().map(Ok)));
 
         let mut heads = runs.iter_mut().map(|run| run.next().transpose()).collect::<io::Result<Vec<_>>>()?;
-        let place = |run: usize, head: &Option<Event>| head.map(|event| Reverse((Self::key(self.sorted, &event), run)));
+        let place = |run: usize, head: &Option<Event>| head.map(|event| Reverse((self.key(&event), run)));
         let mut order: BinaryHeap<_> = heads.iter().enumerate().filter_map(|(run, head)| place(run, head)).collect();
         let shifted = |time: Nanos| Nanos(time.since(Nanos(self.shift_ns)));
         while let Some(Reverse((_, run))) = order.pop() {
@@ -155,11 +160,12 @@ mod tests {
         };
         let events: Vec<_> = (0..1000).map(event).collect();
         for (sorted, events_per_run) in [(false, 64), (true, 64), (true, 100), (true, 5000)] {
-            let mut spool = Spool { sorted, events_per_run, ..Spool::in_given_order() };
+            let empty = if sorted { Spool::in_order_of_ending() } else { Spool::in_given_order() };
+            let mut spool = Spool { events_per_run, ..empty };
             events.iter().for_each(|event| spool.push(event));
             let spool = spool.finish().unwrap();
             let mut expected = events.clone();
-            expected.sort_by_key(|event| Spool::key(sorted, event));
+            expected.sort_by_key(|event| sorted.then_some((event.end, Reverse(event.begin))));
             for _ in 0..2 {
                 let mut replayed = Vec::new();
                 spool.replay(|event| replayed.push(*event)).unwrap();

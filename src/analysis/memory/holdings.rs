@@ -1,12 +1,13 @@
-//! Replays one device's changes in order, and says who held what.
+//! Replays each device's changes in order, and says who held what.
 
 use std::collections::BTreeMap;
+use std::io;
 
 use rustc_hash::FxHashMap;
 
-use super::changes::Change;
+use super::changes::{Change, Changes};
 use super::{CHART_POINTS, Failure, Growth, Holding, Level, Moment, Owner, Pool};
-use crate::event::{Address, MemoryKind, Nanos};
+use crate::event::{Address, MemoryChange, MemoryKind, Nanos};
 
 /// The first step warms up, and growth shows in two more. Three is what PyTorch's tutorial profiles.
 const MIN_STEPS: usize = 3;
@@ -25,26 +26,105 @@ pub fn sum(holdings: impl Iterator<Item = Holding>) -> Vec<Holding> {
     sums
 }
 
-pub fn pools(changes: &[Change], span: (Nanos, Nanos), step_ends: &[Nanos]) -> Vec<Pool> {
-    let any = |wanted: fn(MemoryKind) -> bool| changes.iter().any(|change| change.bytes != 0 && wanted(change.kind));
-    let is_drivers = |kind| !matches!(kind, MemoryKind::Block | MemoryKind::Segment);
-    // An allocator's segments are the driver's allocations seen again, if we see those.
-    let reserving: fn(MemoryKind) -> bool =
-        if any(is_drivers) { is_drivers } else { |kind| kind == MemoryKind::Segment };
-    let is_block: fn(MemoryKind) -> bool = |kind| kind == MemoryKind::Block;
-    // Until an allocator's first block, `allocated` only repeats `reserved`.
-    let first_block = changes.iter().position(|change| change.bytes != 0 && is_block(change.kind));
-    let allocated =
-        first_block.map(|first| Replay { changes: &changes[first..], level: Level::Allocated, counts: is_block });
-    let levels = allocated.into_iter().chain([Replay { changes, level: Level::Reserved, counts: reserving }]);
-    levels.map(|replay| replay.pool(span, step_ends)).collect()
+/// Each device's, and then pinned host memory.
+pub fn pools(changes: &Changes) -> io::Result<Vec<Pool>> {
+    let key = |change: &Change| (change.what.device.is_none(), change.what.device);
+    let mut outlines = BTreeMap::<_, Outline>::new();
+    changes.replay(|change| outlines.entry(key(change)).or_default().add(change))?;
+    let steps = Steps::of(changes);
+    let start = |(key, outline): (_, Outline)| (key, (0, outline.replays(changes.span, &steps)));
+    let mut devices: BTreeMap<_, _> = outlines.into_iter().map(start).collect();
+    changes.replay(|change| {
+        if let Some((index, replays)) = devices.get_mut(&key(change)) {
+            replays.iter_mut().for_each(|replay| replay.add(*index, change));
+            *index += 1;
+        }
+    })?;
+    Ok(devices.into_values().flat_map(|(_, replays)| replays).map(Replay::finish).collect())
 }
 
-struct Replay<'a> {
-    changes: &'a [Change],
+fn total(level: Level, change: &Change) -> u64 {
+    if level == Level::Allocated { change.what.allocated } else { change.what.reserved }
+}
+
+fn is_drivers(kind: MemoryKind) -> bool {
+    !matches!(kind, MemoryKind::Block | MemoryKind::Segment)
+}
+
+/// What a first pass learns of one device: at which of its changes the holders are wanted.
+#[derive(Default)]
+struct Outline {
+    count: u64,
+    sees_driver: bool,
+    /// For what was allocated, and what was reserved.
+    marks: [Option<Marks>; 2],
+}
+
+struct Marks {
     level: Level,
-    /// Whether allocations of a kind make up this level.
-    counts: fn(MemoryKind) -> bool,
+    first: (u64, Change),
+    /// The index of the first change with the highest total, and that total.
+    peak: (u64, u64),
+    last_failure: Option<u64>,
+    failures: u64,
+}
+
+impl Outline {
+    fn add(&mut self, change: &Change) {
+        let (index, MemoryChange { bytes, kind, refused, .. }) = (self.count, change.what);
+        self.count += 1;
+        self.sees_driver |= bytes != 0 && is_drivers(kind);
+        for (marks, level) in self.marks.iter_mut().zip([Level::Allocated, Level::Reserved]) {
+            // Until an allocator's first block, `allocated` only repeats `reserved`.
+            if marks.is_none() && (level == Level::Reserved || bytes != 0 && kind == MemoryKind::Block) {
+                *marks =
+                    Some(Marks { level, first: (index, *change), peak: (index, 0), last_failure: None, failures: 0 });
+            }
+            let Some(marks) = marks else { continue };
+            if total(level, change) > marks.peak.1 {
+                marks.peak = (index, total(level, change));
+            }
+            if refused > 0 {
+                (marks.last_failure, marks.failures) = (Some(index), marks.failures + 1);
+            }
+        }
+    }
+
+    fn replays(self, span: (Nanos, Nanos), steps: &Steps) -> Vec<Replay<'_>> {
+        let replay = |marks: Marks| {
+            let counts: fn(MemoryKind) -> bool = match marks.level {
+                Level::Allocated => |kind| kind == MemoryKind::Block,
+                // An allocator's segments are the driver's allocations seen again, if we see those.
+                Level::Reserved if self.sees_driver => is_drivers,
+                Level::Reserved => |kind| kind == MemoryKind::Segment,
+            };
+            let first = marks.first.1;
+            let undone = if counts(first.what.kind) { first.what.bytes.saturating_neg() } else { 0 };
+            let total = total(marks.level, &first).saturating_add_signed(undone);
+            let (live, trends, chart, peak, failure) = Default::default();
+            Replay { marks, counts, span, steps, total, live, trends, chart, peak, failure }
+        };
+        self.marks.into_iter().flatten().map(replay).collect()
+    }
+}
+
+/// The stretches that growth is measured over.
+struct Steps {
+    ends: Vec<Nanos>,
+    /// How many steps, or else seconds, follow the first stretch.
+    units: f64,
+    are_steps: bool,
+}
+
+impl Steps {
+    fn of(Changes { span, step_ends, .. }: &Changes) -> Self {
+        if step_ends.len() >= MIN_STEPS {
+            return Self { ends: step_ends.clone(), units: (step_ends.len() - 1) as f64, are_steps: true };
+        }
+        let length = span.1.since(span.0);
+        let ends = (1..=PARTS).map(|part| Nanos(span.0.0 + length / PARTS * part)).collect();
+        Self { ends, units: (length - length / PARTS) as f64 / 1e9, are_steps: false }
+    }
 }
 
 /// The allocations that are live, with their sizes and owners.
@@ -54,15 +134,15 @@ struct Live(FxHashMap<(MemoryKind, Address), (u64, Owner)>);
 impl Live {
     /// Tells `moved` of each owner whose bytes change.
     fn apply(&mut self, change: &Change, mut moved: impl FnMut(Owner, i64)) {
-        let key = (change.kind, change.address);
-        let ended = match change.bytes {
-            1.. => self.0.insert(key, (change.bytes as u64, change.owner)),
+        let key = (change.what.kind, change.what.address);
+        let ended = match change.what.bytes {
+            1.. => self.0.insert(key, (change.what.bytes as u64, change.owner)),
             0 => None,
             _ => self.0.remove(&key),
         };
         ended.into_iter().for_each(|(bytes, owner)| moved(owner, -(bytes as i64)));
-        if change.bytes > 0 {
-            moved(change.owner, change.bytes);
+        if change.what.bytes > 0 {
+            moved(change.owner, change.what.bytes);
         }
     }
 }
@@ -86,103 +166,77 @@ impl Trend {
     }
 }
 
+/// The second pass, for one level of one device.
+struct Replay<'a> {
+    marks: Marks,
+    /// Whether allocations of a kind make up this level.
+    counts: fn(MemoryKind) -> bool,
+    span: (Nanos, Nanos),
+    steps: &'a Steps,
+    total: u64,
+    live: Live,
+    trends: FxHashMap<Owner, Trend>,
+    chart: Vec<u64>,
+    peak: Moment,
+    failure: Option<Failure>,
+}
+
 impl Replay<'_> {
-    fn total(&self, change: &Change) -> u64 {
-        if self.level == Level::Allocated { change.allocated } else { change.reserved }
-    }
-
-    /// The total before the trace's first change.
-    fn initial(&self) -> u64 {
-        let first = &self.changes[0];
-        self.total(first).saturating_add_signed(if (self.counts)(first.kind) {
-            first.bytes.saturating_neg()
-        } else {
-            0
-        })
-    }
-
-    fn pool(&self, span: (Nanos, Nanos), step_ends: &[Nanos]) -> Pool {
-        let changes = self.changes;
-        let peak =
-            changes.iter().enumerate().rev().max_by_key(|(_, change)| self.total(change)).map_or(0, |(index, _)| index);
-        let refusals = || changes.iter().enumerate().filter(|(_, change)| change.refused > 0);
-        let failure = refusals().next_back().map(|(index, change)| Failure {
-            asked: change.refused,
-            by: change.owner,
-            count: refusals().count() as u64,
-            moment: self.after(index),
-        });
-        let (has_steps, length) = (step_ends.len() >= MIN_STEPS, span.1.since(span.0));
-        let growth = if has_steps {
-            self.growth(step_ends, (step_ends.len() - 1) as f64)
-        } else {
-            let ends: Vec<_> = (1..=PARTS).map(|part| Nanos(span.0.0 + length / PARTS * part)).collect();
-            self.growth(&ends, (length - length / PARTS) as f64 / 1e9)
-        };
-        let end = Moment { at: span.1, ..self.after(changes.len() - 1) };
-        Pool {
-            device: changes[0].device,
-            level: self.level,
-            chart: self.chart(span),
-            peak: self.after(peak),
-            end,
-            failure,
-            growth,
-            has_steps,
+    fn add(&mut self, index: u64, change: &Change) {
+        if index < self.marks.first.0 {
+            return;
         }
-    }
-
-    fn counted(&self, count: usize) -> impl Iterator<Item = &Change> {
-        self.changes[..count].iter().filter(|change| (self.counts)(change.kind))
-    }
-
-    fn after(&self, index: usize) -> Moment {
-        let (mut live, last) = (Live::default(), &self.changes[index]);
-        self.counted(index + 1).for_each(|change| live.apply(change, |_, _| {}));
-        let holdings = sum(live.0.into_values().map(|(bytes, owner)| Holding { owner, bytes, count: 1 }));
-        Moment { at: last.at, total: self.total(last), holdings }
-    }
-
-    fn chart(&self, (first, last): (Nanos, Nanos)) -> Vec<u64> {
-        let point_of = |at: Nanos| {
-            (u128::from(at.since(first)) * CHART_POINTS as u128 / (u128::from(last.since(first)) + 1)) as usize
-        };
-        let (mut changes, mut total) = (self.changes.iter().peekable(), self.initial());
-        let most_in = |point| {
-            let mut most = total;
-            while let Some(change) = changes.next_if(|change| point_of(change.at) <= point) {
-                total = self.total(change);
-                most = most.max(total);
-            }
-            most
-        };
-        (0..CHART_POINTS).map(most_in).collect()
-    }
-
-    /// The owners that hold more after at least four in five of the steps that follow the first.
-    fn growth(&self, ends: &[Nanos], units: f64) -> Vec<Growth> {
-        let (mut live, mut trends) = (Live::default(), FxHashMap::<Owner, Trend>::default());
-        for change in self.counted(self.changes.len()) {
-            let step = ends.partition_point(|&end| end < change.at);
-            live.apply(change, |owner, bytes| {
-                if (1..ends.len()).contains(&step) {
-                    let trend = trends.entry(owner).or_default();
+        if (self.counts)(change.what.kind) {
+            let step = self.steps.ends.partition_point(|&end| end < change.at);
+            self.live.apply(change, |owner, bytes| {
+                if (1..self.steps.ends.len()).contains(&step) {
+                    let trend = self.trends.entry(owner).or_default();
                     trend.enter(step);
                     trend.pending.1 = trend.pending.1.saturating_add(bytes);
                 }
             });
         }
+        let (passed, length) = (change.at.since(self.span.0), self.span.1.since(self.span.0));
+        let point = (u128::from(passed.min(length)) * CHART_POINTS as u128 / (u128::from(length) + 1)) as usize;
+        self.chart.resize(self.chart.len().max(point + 1), self.total);
+        self.total = total(self.marks.level, change);
+        self.chart[point] = self.chart[point].max(self.total);
+        if index == self.marks.peak.0 {
+            self.peak = self.moment(change.at);
+        }
+        if Some(index) == self.marks.last_failure {
+            let (asked, count) = (change.what.refused, self.marks.failures);
+            self.failure = Some(Failure { asked, by: change.owner, count, moment: self.moment(change.at) });
+        }
+    }
+
+    fn moment(&self, at: Nanos) -> Moment {
+        let holdings = sum(self.live.0.values().map(|&(bytes, owner)| Holding { owner, bytes, count: 1 }));
+        Moment { at, total: self.total, holdings }
+    }
+
+    fn finish(mut self) -> Pool {
+        self.chart.resize(CHART_POINTS, self.total);
+        let (end, Steps { ends, units, are_steps }) = (self.moment(self.span.1), self.steps);
+        // An owner grows if it holds more after at least four in five of the steps that follow the first.
         let growing = |(owner, mut trend): (Owner, Trend)| {
             trend.enter(ends.len());
             let steady = trend.rises * 5 >= (ends.len() - 1) * 4 && trend.grown > 0;
-            steady.then(|| Growth {
-                owner,
-                bytes: trend.grown as u64,
-                rate: (trend.grown as f64 / units).round() as u64,
-            })
+            let rate = (trend.grown as f64 / units).round() as u64;
+            steady.then_some(Growth { owner, bytes: trend.grown as u64, rate })
         };
-        let mut growth: Vec<_> = trends.into_iter().filter_map(growing).collect();
+        let mut growth: Vec<_> = self.trends.into_iter().filter_map(growing).collect();
         growth.sort_by_key(|growth| (std::cmp::Reverse(growth.bytes), growth.owner));
-        growth
+        let (device, level) = (self.marks.first.1.what.device, self.marks.level);
+        Pool {
+            device,
+            level,
+            chart: self.chart,
+            peak: self.peak,
+            end,
+            failure: self.failure,
+            growth,
+            has_steps: *are_steps,
+        }
     }
 }

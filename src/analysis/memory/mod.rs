@@ -1,6 +1,6 @@
 //! Who held the memory: at its peak, at the end and when it ran out, and whose share keeps growing.
 //!
-//! It keeps some 80 bytes for each allocation and free, since threads' records have to be put back in order.
+//! Its memory grows with the live allocations and their owners. The changes are put in order in a temporary file.
 
 mod changes;
 mod holdings;
@@ -115,10 +115,7 @@ impl Moment {
 }
 
 pub fn analyze(trace: &Trace) -> io::Result<Memory> {
-    let changes::Changes { mut process, mut list, span, step_ends } = changes::collect(trace)?;
-    let stacks = symbols::name_all(&mut process, list.iter_mut().map(|change| &mut change.owner.stack));
-    list.sort_by_key(|change| (change.device.is_none(), change.device, change.at));
-    let devices = list.chunk_by(|one, other| one.device == other.device);
-    let pools = devices.flat_map(|changes| holdings::pools(changes, span, &step_ends)).collect();
-    Ok(Memory { process, span, pools, stacks })
+    let changes = changes::collect(trace)?;
+    let pools = holdings::pools(&changes)?;
+    Ok(Memory { process: changes.process, span: changes.span, pools, stacks: changes.stacks })
 }
