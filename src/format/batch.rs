@@ -123,8 +123,10 @@ fn changed_words(mut mask: u64) -> impl Iterator<Item = usize> {
     })
 }
 
+#[cfg(feature = "cli")]
 pub use reading::Packed;
 
+#[cfg(feature = "cli")]
 mod reading {
     use super::*;
 

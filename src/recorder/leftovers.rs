@@ -74,7 +74,9 @@ fn clear(rings: Vec<DeadRing>) {
         in_grace += 1;
         if is_new {
             // Stores to a mapping need not change a file's time.
-            let _ = ring.set_modified(SystemTime::now()).and(ring.set_permissions(Permissions::from_mode(about.mode() & !WRITABLE)));
+            let _ = ring
+                .set_modified(SystemTime::now())
+                .and(ring.set_permissions(Permissions::from_mode(about.mode() & !WRITABLE)));
         }
     }
 }
