@@ -98,10 +98,10 @@ pub fn an_open_call_is_seen_whole_or_not_at_all() {
 pub fn definitions_are_read_as_they_were_mirrored() {
     let (ring, log) = (ring(1), Vec::from_iter(1..=66));
     ring.release_definitions(62);
-    ring.mirror_definitions(&log[..62]);
+    ring.mirror_definitions(&log[..62], 0);
     // With the roles the other way round, loom takes the producer's own load for the last access, and tries one order.
     let reader = thread::spawn(move || ring.pending_definitions(0));
-    assert!([63, 66].iter().all(|&end| ring.mirror_definitions(&log[..end])));
+    assert!([63, 66].iter().all(|&end| ring.mirror_definitions(&log[..end], 0)));
     let (bytes, end) = reader.join().unwrap();
     assert_eq!(bytes, log[62..end as usize]);
     assert_eq!(ring.pending_definitions(0), (log[62..].to_vec(), 66));
