@@ -120,13 +120,30 @@ pub fn free_bytes(folder: &Path) -> io::Result<u64> {
     }
 }
 
-/// Gives the calling thread an empty descriptor table of its own (Linux 5.9 on). The host can then neither close our
+/// Gives the calling thread an empty descriptor table of its own, where it can. The host can then neither close our
 /// files nor run out of descriptors for them, and we hold none of its pipes open.
 pub fn use_private_descriptors() {
     // SAFETY: with this flag the call closes descriptors only in a copy of the table that it makes for this thread.
     let private = unsafe { libc::syscall(libc::SYS_close_range, 0, u32::MAX, libc::CLOSE_RANGE_UNSHARE) } == 0;
-    if private {
+    if private || empty_a_copy_of_the_table() {
         // Whatever prints to stdout or stderr on this thread must not land in a file of ours.
         (0..3).for_each(|_| std::mem::forget(OpenOptions::new().read(true).custom_flags(libc::O_PATH).open("/")));
     }
+}
+
+/// For Linux before 5.9. Containers' filters often refuse it.
+fn empty_a_copy_of_the_table() -> bool {
+    const TABLE: &str = "/proc/thread-self/fd";
+    // SAFETY: the call takes no pointer.
+    if !Path::new(TABLE).is_dir() || unsafe { libc::unshare(libc::CLONE_FILES) } != 0 {
+        return false;
+    }
+    // SAFETY: the table is now this thread's alone, and nothing on this thread owns a descriptor in it.
+    let close = |number: i32| _ = unsafe { libc::close(number) };
+    // The listing needs a free one.
+    close(0);
+    let entries = std::fs::read_dir(TABLE).into_iter().flatten().flatten();
+    let numbers: Vec<i32> = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    numbers.into_iter().for_each(close);
+    true
 }

@@ -24,6 +24,7 @@ use std::path::PathBuf;
 use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr};
+use std::time::Duration;
 
 pub use keep::Keep;
 pub use local::{close_call, open_call, record};
@@ -61,6 +62,8 @@ static CURRENT: AtomicPtr<Recording> = AtomicPtr::new(ptr::null_mut());
 /// So it does during a fork, where the slow path finds out whether it is in the child.
 static UNHURRIED: AtomicPtr<Recording> = AtomicPtr::new(ptr::null_mut());
 static EXITING: AtomicBool = AtomicBool::new(false);
+/// How long the exit waits for a recording that is starting or stopping.
+const EXIT_PATIENCE_MS: u32 = 2000;
 
 /// In the order in which they nest.
 pub static LOCKS: [&dyn HeldAcrossFork; 4] =
@@ -157,7 +160,13 @@ pub fn stop() -> Result<(), Error> {
 
 /// Finishes the file, and has each later event written before its call returns.
 pub fn before_exit() {
-    let state = STATE.lock();
+    // This thread may have the lock already, if it calls `exit` from a signal handler.
+    let state = (0..EXIT_PATIENCE_MS).find_map(|_| {
+        STATE.try_lock().or_else(|| {
+            os::thread::nap(Duration::from_millis(1));
+            None
+        })
+    });
     EXITING.store(true, Relaxed);
     choose_pace();
     drop(state);

@@ -70,6 +70,13 @@ def after_mounting(script: str, command: Command) -> Command:
     return [*private, f"{script} && exec {shlex.join(map(str, command))}"]
 
 
+def stalling(command: Command, call: str, name: str) -> Command:
+    """The command, with stall.c holding up these calls for as long as the file `stall` exists."""
+    variables = f"STALL_CALL={call} STALL_NAME={name} STALL_WHILE=$PWD/stall"
+    preload = f"LD_PRELOAD=$LD_PRELOAD:{program('stall', '-shared', '-fPIC')}"
+    return ["sh", "-c", f'{variables} {preload} exec "$@"', "sh", *command]
+
+
 def new_counters(folder: Path) -> Path:
     """A file for hazard.h's counters_in."""
     (folder / "counters").write_bytes(bytes(4096))

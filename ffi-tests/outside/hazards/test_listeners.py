@@ -2,6 +2,7 @@
 
 import pytest
 from hazard import assert_unharmed, play, program
+from tracing import process
 
 
 def test_a_listener_that_throws(tmp_path):
@@ -11,6 +12,15 @@ def test_a_listener_that_throws(tmp_path):
 @pytest.mark.parametrize(("where", "launches"), [("launch", 1001), ("memory", 1000)])
 def test_a_listener_that_blocks(tmp_path, where, launches):
     assert_unharmed(tmp_path, play(tmp_path, [program("listener_blocks"), where], "cupti"), launches)
+
+
+def test_a_listener_that_blocks_our_own_thread(tmp_path):
+    """Device times come through that thread, so they stop."""
+    done = play(tmp_path, [program("listener_blocks"), "device"], "cupti")
+    report = process(tmp_path)
+    assert (done.stdout, done.stderr) == ("launched 1001\n", "")
+    assert (report["calls"]["launch"], report["ending"]) == (1001, "finished")
+    assert any("a listener held up" in warning for warning in report["warnings"])
 
 
 @pytest.mark.parametrize("mode", ["cupti", "events"])

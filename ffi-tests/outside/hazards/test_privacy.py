@@ -2,6 +2,8 @@
 
 import os
 import random
+import re
+import shutil
 import stat
 
 import pytest
@@ -121,6 +123,42 @@ def test_a_link_in_the_place_of_an_export_is_not_followed(tmp_path, victim, targ
     plant(tmp_path / "out.json", victim / target)
     done = run([GPUTAP, "export", "--format", "chrome", "-o", tmp_path / "out.json", tmp_path / "trace"], expect=1)
     assert "another user's link" in done.stderr
+
+
+JOB = """
+"$0" run --simulate --keep 1s --hang-after 1s --ring-dir rings -o trace -- "$1" hangs > pid &
+until [ -s pid ]; do sleep .1; done
+"$0" pause trace && "$0" resume trace && "$0" snapshot trace -o snapshot && "$0" metrics trace -o gputap.prom || exit
+"$0" export --format chrome -o export.json trace || exit
+until ls trace/*/*.gputap; do sleep .1; done
+kill -9 $(cat pid); wait
+"""
+
+
+def test_no_file_is_opened_for_writing_in_a_way_that_follows_links(workload, tmp_path):
+    """strace watches a job's whole life: it is steered, copied, found to hang, killed, and its ring is folded in."""
+    watch = ["strace", "-f", "--seccomp-bpf", "-y", "-e", "trace=open,openat,creat", "-o", tmp_path / "calls"]
+    if not shutil.which("strace") or run([*watch, "true"], expect=None).returncode != 0:
+        pytest.skip("skipped: strace is missing, or not permitted")
+    run(["env", "-C", tmp_path, *watch, "sh", "-c", JOB, GPUTAP, workload("endings")], {"TMPDIR": tmp_path})
+    calls = (tmp_path / "calls").read_text().splitlines()
+    writes = [
+        call
+        for call in calls
+        if re.search("O_WRONLY|O_RDWR|creat\\(", call) and not re.search('"(pid|/dev/null)"', call)
+    ]
+    assert [call for call in writes if not re.search("O_EXCL|O_NOFOLLOW|O_TMPFILE", call)] == []
+    assert [call for call in writes if re.search("O_CREAT|O_TMPFILE", call) and not re.search(", 0[67]00", call)] == []
+    for kind in (".gputap", ".ring", ".run", "/.gputap-", "snapshot/"):
+        assert any(kind in call for call in writes), f"no {kind} was written"
+
+
+def test_a_request_is_never_left_through_a_link(tmp_path, victim):
+    script = f"""ln -s {victim}/file trace/.gputap-$(ls rings | sed 's/.*-//; s/.ring//').request &&
+        LD_PRELOAD= {GPUTAP} resume trace && ! ls trace/.*.request 2> /dev/null"""
+    assert play(tmp_path, [program("steady"), f"test -e once || (touch once; {script})"]).stdout.endswith(
+        "launched 60000\n"
+    )
 
 
 def test_the_users_own_links_to_folders_are_followed(tmp_path):

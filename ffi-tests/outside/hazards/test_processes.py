@@ -35,9 +35,11 @@ def test_vfork(tmp_path, mode):
     assert_unharmed(tmp_path, play(tmp_path, [program("vfork")], mode), 5002, [2] * 4)
 
 
-@pytest.mark.parametrize("mode", ["off", "events"])
-def test_a_daemon_that_closes_every_descriptor(tmp_path, mode):
-    assert_unharmed(tmp_path, play(tmp_path, [program("closed_descriptors")], mode), 2000)
+@pytest.mark.parametrize("kernel", ["this", "plain", "docker"])
+def test_a_daemon_that_closes_every_descriptor(tmp_path, kernel):
+    older = [] if kernel == "this" else [program("older_kernel"), kernel]
+    command = [*older, program("closed_descriptors"), *["calm"] * (kernel == "docker")]
+    assert_unharmed(tmp_path, play(tmp_path, command, "events"), 2000)
     assert [own.read_text() for own in tmp_path.glob("own-*")] == ["mine\n"] * 16
 
 

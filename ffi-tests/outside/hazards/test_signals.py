@@ -6,7 +6,7 @@ import signal
 import subprocess
 
 import pytest
-from hazard import OWN_STATUS, environment, play, program
+from hazard import OWN_STATUS, environment, play, program, stalling
 from tracing import GPUTAP, process
 
 
@@ -34,3 +34,9 @@ def test_no_signal_reaches_our_threads_and_we_install_no_handler(tmp_path):
     assert {"gputap-writer", "gputap-timing", "gputap-marks"} <= set(threads)
     report = process(tmp_path)
     assert (last, report["calls"]["launch"], report["dropped"]) == ("launched 160", 160, 0)
+
+
+def test_exit_from_a_signal_handler(tmp_path):
+    (tmp_path / "stall").touch()
+    done = play(tmp_path, stalling([program("exit_in_a_signal_handler")], "open", ".ring"))
+    assert (done.stdout, done.stderr) == ("leaving\n", "")

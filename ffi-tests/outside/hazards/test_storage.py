@@ -6,7 +6,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from hazard import OWN_STATUS, after_mounting, assert_unharmed, play, program
+from hazard import OWN_STATUS, after_mounting, assert_unharmed, play, program, stalling
 from tracing import process
 
 ALL = 60000
@@ -80,9 +80,7 @@ def test_no_free_descriptors(tmp_path, how, status):
 
 
 def stalled(folder, call, name, *arguments):
-    preload = f"LD_PRELOAD={program('stall', '-shared', '-fPIC')}:$LD_PRELOAD"
-    command = ["sh", "-c", f'{preload} exec "$@"', "sh", program("stalled_filesystem"), *map(str, arguments)]
-    return play(folder, command, env={"STALL_CALL": call, "STALL_NAME": name, "STALL_WHILE": folder / "stall"})
+    return play(folder, stalling([program("stalled_filesystem"), *map(str, arguments)], call, name))
 
 
 def test_a_stalled_filesystem_that_recovers(tmp_path):

@@ -155,7 +155,7 @@ def cache() -> Path:
 @contextlib.contextmanager
 def turn(folder: Path) -> Iterator[None]:
     """Waits for other processes that build in the folder. The lock dies with its holder."""
-    with open(folder / "lock", "a") as lock:
+    with open(folder / "lock", "a", opener=lambda path, flags: os.open(path, flags | os.O_NOFOLLOW, 0o666)) as lock:
         deadline = time.monotonic() + PATIENCE_S
         while time.monotonic() < deadline:
             try:
