@@ -20,6 +20,13 @@ def test_fork_handlers_that_report_and_wait(tmp_path):
     assert_unharmed(tmp_path, play(tmp_path, [program("fork_handlers")]), 5, [2])
 
 
+def test_the_child_of_a_fork_that_met_a_traced_call_runs_on(tmp_path):
+    done = play(tmp_path, [program("slow_fork")], "cupti")
+    assert done.stderr.startswith("gputap: a slow fork") and done.stderr.count("\n") == 1
+    done.stderr = ""
+    assert_unharmed(tmp_path, done, 2)
+
+
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_python_multiprocessing(tmp_path, method):
     done = play(tmp_path, [sys.executable, "-Wignore", HERE / "multiprocess.py", method], "cupti")
