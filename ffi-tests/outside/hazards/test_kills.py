@@ -22,11 +22,11 @@ def kill_after(folder, seconds, through_run):
     if through_run:
         command, env = [GPUTAP, "run", "--", *command], env | {"LD_PRELOAD": ""}
     with subprocess.Popen(command, env=env, stderr=subprocess.DEVNULL) as child:
-        while not (pid := read_counters(counters, 3)[2]):
+        while not any(read_counters(counters, 2)):
             assert child.poll() is None
             time.sleep(0.001)
         time.sleep(seconds)
-        os.kill(pid, signal.SIGKILL)
+        os.kill(read_counters(counters, 3)[2], signal.SIGKILL)
         assert child.wait() == -signal.SIGKILL
     if through_run:
         shutil.rmtree(folder / "rings", ignore_errors=True)
@@ -38,19 +38,17 @@ def names(thread, count):
 
 
 def test_kills_at_random_moments_lose_no_committed_event(tmp_path):
-    moments, checked, kills = random.Random(SEED), 0, 0
-    while kills < KILLS:
-        folder = tmp_path / str(kills)
+    moments, checked = random.Random(SEED), 0
+    for kill in range(KILLS):
+        folder = tmp_path / str(kill)
         folder.mkdir()
-        returned = kill_after(folder, moments.uniform(0, 0.25), through_run=kills % 4 == 3)
-        # A kill that came before the first call had returned does not count.
-        if any(returned):
-            report = process(folder)
-            found = {kernel["name"]: kernel["count"] for kernel in report["kernels"]}
-            # Each thread may have committed one more, in a call that had not returned.
-            allowed = [names(0, returned[0] + a) | names(1, returned[1] + b) for a in (0, 1) for b in (0, 1)]
-            assert found in allowed, f"{folder}: {returned} had returned, and {report['calls']['launch']} are there"
-            assert (report["dropped"], report["ending"], report["warnings"]) == (0, "abrupt", [])
-            checked, kills = checked + sum(returned), kills + 1
+        returned = kill_after(folder, moments.uniform(0, 0.25), through_run=kill % 8 == 7)
+        report = process(folder)
+        found = {kernel["name"]: kernel["count"] for kernel in report["kernels"]}
+        # Each thread may have committed one more, in a call that had not returned.
+        allowed = [names(0, returned[0] + a) | names(1, returned[1] + b) for a in (0, 1) for b in (0, 1)]
+        assert found in allowed, f"{folder}: {returned} had returned, and {report['calls']['launch']} are there"
+        assert (report["dropped"], report["ending"], report["warnings"]) == (0, "abrupt", [])
+        checked += sum(returned)
         shutil.rmtree(folder)
-    print(f"{kills} kills, {checked} events")
+    print(f"{KILLS} kills, {checked} events")
