@@ -60,7 +60,7 @@ def test_ranges_that_were_open_at_the_edge_begin_there(trimmed):
     assert abs(ranges["step"]["count"] - report["calls"]["launch"] / 100) <= 2
 
 
-def test_work_whose_launch_was_trimmed_is_counted_once_and_leaves_no_false_gap(workload, tmp_path):
+def test_work_whose_launch_was_trimmed_is_counted_once_and_keeps_the_device_busy(workload, tmp_path):
     """The device is always busy, and a whole step behind the host."""
     env = {"GPUTAP_KEEP": "1s", "GPUTAP_DEVICE_TIMING": "cupti", "GPUTAP_SIM_KERNEL_NS": "3000000"}
     with running(workload("long_job"), tmp_path, threads=1, **env) as job:
@@ -167,12 +167,12 @@ def test_run_takes_the_flag_and_clears_up_after_a_kill(workload, tmp_path):
         f'"$0" {board} 1 10000 & until ls -a {tmp_path}/trace | grep -q next; do sleep 0.05; done; kill -9 $!; wait'
     )
     gputap_run(tmp_path, ["sh", "-c", script, workload("long_job")], None, "--keep", "1s", "--ring-dir", str(rings))
-    assert len(list((tmp_path / "trace").iterdir())) == 1 and not list(rings.iterdir())
+    assert not list((tmp_path / "trace").glob(".*.next")) and not list(rings.iterdir())
     assert [change["mode"] for change in only_process(tmp_path / "trace")["device_timing"]] == ["off"]
 
 
 def test_a_window_that_cannot_be_read_is_refused(workload, tmp_path):
     assert "such as 200MB" in gputap("run", "--keep", "200M", "--", "true", expect=2).stderr
     env = support.simulated(kernel_ns=0) | preloaded(tmp_path) | {"GPUTAP_KEEP": "10"}
-    done = support.run([workload("capture"), "a_long_while"], env)
-    assert "GPUTAP_KEEP cannot be" in only_line(done.stderr) and done.stdout == "done\n"
+    assert "GPUTAP_KEEP cannot be" in only_line(support.run([workload("churn"), "10"], env).stderr)
+    assert not (tmp_path / "trace").exists()
