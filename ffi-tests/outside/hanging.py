@@ -52,7 +52,7 @@ def other_host(name: str, *hidden: Path) -> list[str | Path]:
     for folder in hidden:
         folder.mkdir(exist_ok=True)
     script = 'hostname "$0"; '
-    script += 'while [ "$1" != -- ]; do mount -t tmpfs none "$1" || exit; shift; done; shift; "$@"'
+    script += 'while [ "$1" != -- ]; do mount -t tmpfs none "$1" || exit; shift; done; shift; "$@"; exit'
     return [*unshare, "sh", "-c", script, name, *hidden, "--"]
 
 

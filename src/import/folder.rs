@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::sniff::{Content, Format};
 use super::{is_no_trace, is_too_short};
-use crate::format::{NEXT_EXTENSION, RING_EXTENSION, TRACE_EXTENSION, reader};
+use crate::format::{NEXT_EXTENSION, RING_EXTENSION, RUN_EXTENSION, TRACE_EXTENSION, reader};
 
 #[derive(Default)]
 pub struct Found {
@@ -31,7 +31,8 @@ pub fn is_bystander(path: &Path, error: &io::Error) -> bool {
 pub fn find(folder: &Path) -> io::Result<Found> {
     let mut paths = fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
     paths.retain(|path| {
-        path.is_file() && path.extension().is_none_or(|it| it != RING_EXTENSION && it != NEXT_EXTENSION)
+        path.is_file()
+            && path.extension().is_none_or(|it| it != RING_EXTENSION && it != NEXT_EXTENSION && it != RUN_EXTENSION)
     });
     paths.sort();
     let (mut found, mut xspace, mut json) = (Found::default(), Vec::new(), Vec::new());

@@ -26,8 +26,8 @@ pub struct Group {
 }
 
 pub fn of(members: &[Member], faults: &[Fault], after_ns: u64) -> Vec<Group> {
-    let works = |member: &Member| member.condition == Condition::Running && member.was_working(after_ns);
-    let mut roles: Vec<_> = members.iter().map(|one| if works(one) { Role::Working } else { Role::Apart }).collect();
+    let mut roles: Vec<_> =
+        members.iter().map(|one| if one.works(after_ns) { Role::Working } else { Role::Apart }).collect();
     for fault in faults {
         let mut give =
             |indices: &[usize], role| indices.iter().for_each(|&index| roles[index] = roles[index].min(role));

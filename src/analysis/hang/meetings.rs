@@ -55,9 +55,13 @@ pub struct Obstacle {
     pub members: Vec<usize>,
     /// The calls of the parties, if they do not agree.
     pub disagreement: Vec<(usize, Step)>,
-    /// How many parties have no trace.
+    /// How many parties have a trace, and how many have none.
+    pub parties: usize,
     pub unseen: usize,
 }
+
+/// Whether a member, with this seat, keeps a meeting from ending.
+type Test<'a> = &'a dyn Fn(usize, &Seat) -> bool;
 
 pub struct Job<'a> {
     pub members: &'a [Member],
@@ -129,7 +133,8 @@ impl<'a> Job<'a> {
         }
         // A call that submits to a full stream blocks too, and then the stream says more.
         let open = member.blocked_calls(self.after_ns).filter_map(Step::exchange);
-        meetings.extend(open.filter(|call| stuck.is_empty() || call.is_on_host()).map(Meeting::of));
+        meetings
+            .extend(open.filter(|Exchange { call, .. }| stuck.is_empty() || call.kind.is_on_hosts()).map(Meeting::of));
         meetings
     }
 
@@ -138,10 +143,16 @@ impl<'a> Job<'a> {
         let member = &self.members[index];
         let unseen = member.devices.is_none() && member.quiet_ns >= self.after_ns;
         let blocked = self.stalled[index] && self.stuck[index].is_empty();
+        // A communicator that does not block is waited for by polling, with no call open.
+        let is_unmade = |seat: &&Seat| {
+            let lacks_some = self.seats.get(&seat.key).is_some_and(|seats| seats.len() < seat.size as usize);
+            lacks_some && seat.entered == 0 && !seat.ended && member.quiet_ns >= self.after_ns
+        };
+        let unmade = member.seats.iter().filter(is_unmade).map(|seat| Meeting::OnHost { key: seat.key, kind: Create });
+        let mut meetings: Vec<_> = unmade.collect();
         if !(blocked || unseen && member.condition == Condition::Running) {
-            return Vec::new();
+            return meetings;
         }
-        let mut meetings = Vec::new();
         for seat in member.seats.iter().filter(|seat| seat.key != 0 && !seat.ended) {
             let (key, place) = (seat.key, seat.place);
             let sequence = seat.entered.min(self.marks[&key].0.saturating_add(1));
@@ -166,7 +177,8 @@ impl<'a> Job<'a> {
             Meeting::Transfer { from, to, .. } => ([from, to].iter().filter_map(|end| seats.get(end)).collect(), 2),
             _ => (seats.values().collect(), size),
         };
-        let mut obstacle = Obstacle { unseen: expected.saturating_sub(parties.len()), ..Obstacle::default() };
+        let unseen = expected.saturating_sub(parties.len());
+        let mut obstacle = Obstacle { parties: parties.len(), unseen, ..Obstacle::default() };
         // After a mismatch, one side may have gone on to the next collective.
         obstacle.disagreement = self.disagreement(match (meeting, self.marks[&key].1) {
             (Meeting::Collective { sequence, .. }, Some(first)) if first <= sequence => {
@@ -179,7 +191,7 @@ impl<'a> Job<'a> {
         }
         let is_down = |index: usize| self.members[index].condition.is_down();
         // In falling order of certainty. One that went down after it had long waited itself is hardly the cause.
-        let tests: [&dyn Fn(usize, &Seat) -> bool; 3] = [
+        let tests: [Test; 3] = [
             &|index, seat| !self.has_entered(seat, meeting) || is_down(index) && !self.stalled[index],
             &|index, seat| !at[index].contains(&meeting) && self.is_held_up(index, seat, meeting, &at[index]),
             &|index, _| is_down(index) && self.some_run,
@@ -189,10 +201,18 @@ impl<'a> Job<'a> {
                 obstacle.members.extend(parties.iter().filter(|(index, seat)| test(*index, seat)).map(|party| party.0));
             }
         }
-        // Who has not joined a communicator has no seat in it. If it is to hold the whole job, that tells who it is.
-        if matches!(meeting, Meeting::OnHost { kind: Create, .. }) && self.world_size == Some(size as u32) {
-            let joined: BTreeSet<_> = parties.iter().map(|party| party.0).collect();
-            let absent = |index: &usize| self.members[*index].rank.is_some() && !joined.contains(index);
+        // Who has not joined a communicator has no seat in it, and nor has one that went down before its file said so.
+        // If it is to hold the whole job, that tells who it is.
+        let (holds_all, is_creation) =
+            (self.world_size == Some(size as u32), matches!(meeting, Meeting::OnHost { kind: Create, .. }));
+        if unseen > 0 && (holds_all && is_creation || obstacle.members.is_empty() && (holds_all || self.some_run)) {
+            let joined: BTreeSet<_> = seats.values().map(|party| party.0).collect();
+            let absent = |&index: &usize| {
+                let is_cut_off = is_down(index) && !self.stalled[index];
+                self.members[index].rank.is_some()
+                    && !joined.contains(&index)
+                    && (holds_all && is_creation || is_cut_off)
+            };
             obstacle.members.extend((0..self.members.len()).filter(absent));
         }
         obstacle
@@ -245,6 +265,7 @@ impl<'a> Job<'a> {
         Obstacle {
             members,
             disagreement: Vec::new(),
+            parties: self.members.len(),
             unseen: (self.world_size.unwrap_or(0) as usize).saturating_sub(ranks),
         }
     }
@@ -257,9 +278,9 @@ impl<'a> Job<'a> {
 }
 
 /// What the parties of one meeting have to agree on. What only moves data may call the same bytes by another type.
-pub fn terms(exchange: Exchange) -> (CollectiveKind, u64, u8, u8, i32) {
+pub fn terms(Exchange { call, .. }: Exchange) -> (CollectiveKind, u64, u8, u8, i32) {
     use CollectiveKind::*;
-    let (call, bytes) = (exchange.call, exchange.bytes().unwrap_or(exchange.call.count));
+    let bytes = call.bytes().unwrap_or(call.count);
     match call.kind {
         Send | Receive => (Send, bytes, 0, 0, 0),
         Create | Split => (call.kind, 0, 0, 0, 0),

@@ -127,31 +127,8 @@ impl Step {
 
     /// Whether it is a kernel that spins until the other ranks run theirs: NCCL's, or vLLM's own all-reduce.
     pub fn is_collective_kernel(&self) -> bool {
-        let spins = |name: &str| name.starts_with("nccl") || name.contains("cross_device_reduce");
-        matches!(&self.doing, Doing::Kernel(name) if spins(name.strip_prefix("void ").unwrap_or(name)))
-    }
-}
-
-impl Exchange {
-    /// The name and the size of NCCL's `ncclDataType_t`.
-    pub fn element(&self) -> Option<(&'static str, u64)> {
-        let names = "int8 uint8 int32 uint32 int64 uint64 float16 float32 float64 bfloat16 float8e4m3 float8e5m2";
-        names.split(' ').zip([1, 1, 4, 4, 8, 8, 2, 4, 8, 2, 1, 1]).nth(self.call.data_type.into())
-    }
-
-    pub fn reduction(&self) -> Option<&'static str> {
-        use CollectiveKind::{AllReduce, Reduce, ReduceScatter};
-        let name = ["sum", "prod", "max", "min", "avg"].get(usize::from(self.call.reduction)).unwrap_or(&"custom");
-        matches!(self.call.kind, AllReduce | Reduce | ReduceScatter).then_some(name)
-    }
-
-    pub fn bytes(&self) -> Option<u64> {
-        self.call.count.checked_mul(self.element()?.1)
-    }
-
-    /// Whether the hosts meet in the call itself, and no stream is involved.
-    pub fn is_on_host(&self) -> bool {
-        matches!(self.call.kind, CollectiveKind::Create | CollectiveKind::Split)
+        let spins = |name: &str| CollectiveKind::of_kernel(name).is_some() || name.contains("cross_device_reduce");
+        matches!(&self.doing, Doing::Kernel(name) if spins(name))
     }
 }
 
@@ -186,10 +163,14 @@ impl Member {
         self.devices.as_ref().filter(|_| stands).map_or(self.quiet_ns, |devices| devices.quiet_ns) < after_ns
     }
 
+    pub fn works(&self, after_ns: u64) -> bool {
+        self.condition == Condition::Running && self.was_working(after_ns)
+    }
+
     /// While the devices work, a long wait for them is only a long queue.
     pub fn blocked_calls(&self, after_ns: u64) -> impl Iterator<Item = &Step> {
         let working = self.was_working(after_ns);
-        let on_host = |call: &Step| call.exchange().is_some_and(|exchange| exchange.is_on_host());
+        let on_host = |call: &Step| call.exchange().is_some_and(|exchange| exchange.call.kind.is_on_hosts());
         self.open_calls.iter().filter(move |call| call.age_ns >= after_ns && (!working || on_host(call)))
     }
 

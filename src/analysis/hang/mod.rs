@@ -67,6 +67,8 @@ pub struct Fault {
     pub absent: Vec<u32>,
     /// Those that are held up by it, at first hand or through others.
     pub waiting: Vec<usize>,
+    /// Those of them that stand at `meeting` itself.
+    pub nearest: Vec<usize>,
     /// Where they wait, with one party's call if that is known.
     pub meeting: Option<(Meeting, Option<Step>)>,
     /// For a mismatch, who called what, the largest side first.
@@ -87,6 +89,17 @@ pub struct Verdict {
     pub missing: Vec<u32>,
     /// No process runs any more, so the verdict is about the job's last moments.
     pub over: bool,
+}
+
+impl Verdict {
+    /// Heartbeats are up to `lag_ns` apart, so one may still show a wait that another shows to be over, or a rest that
+    /// has ended. This says whether the verdict could stem from that.
+    pub fn may_be_stale(&self, members: &[Member], after_ns: u64, lag_ns: u64) -> bool {
+        let is_by_rest = |fault: &Fault| matches!(fault.cause, Cause::NeverEntered | Cause::HostCode);
+        self.faults.iter().any(|fault| fault.cause != Cause::Slow)
+            && (members.iter().any(|member| member.works(after_ns))
+                || after_ns < lag_ns && self.faults.iter().any(is_by_rest))
+    }
 }
 
 /// More ranks than this are taken for a wrong variable.
@@ -115,7 +128,7 @@ pub fn judge(members: &[Member], world_size: Option<u32>, after_ns: u64) -> Verd
         Outcome::Hang
     } else if faults.iter().any(|fault| fault.cause != Cause::Slow) {
         Outcome::CannotTell
-    } else if own().any(|member| member.condition == Condition::Running && member.was_working(after_ns)) {
+    } else if own().any(|member| member.works(after_ns)) {
         Outcome::Working
     } else if own().all(|member| matches!(member.condition, Condition::Exited | Condition::Dead(_))) {
         Outcome::Ended
@@ -184,7 +197,9 @@ impl<'a> Waits<'a> {
             let (merged, nodes) = found.entry((fault.cause, apart)).or_insert((fault.clone(), Vec::new()));
             if !nodes.is_empty() {
                 merged.culprits.extend(fault.culprits);
-                merged.meeting = merged.meeting.take().or(fault.meeting);
+                if merged.meeting.is_none() {
+                    (merged.meeting, merged.nearest) = (fault.meeting, fault.nearest);
+                }
                 merged.certain |= fault.certain;
             }
             nodes.extend(sink);
@@ -200,11 +215,14 @@ impl<'a> Waits<'a> {
         fault.waiting = (0..members.len())
             .filter(|index| reaches[*index] && fault.culprits.binary_search(index).is_err())
             .collect();
+        fault.nearest.retain(|index| fault.waiting.binary_search(index).is_ok());
         let at_rest = |&index: &usize| !members[index].was_working(after_ns);
         let is_down = matches!(fault.cause, Cause::Died | Cause::Frozen | Cause::FrozenOrDead);
         fault.certain |= match fault.cause {
             Cause::Slow | Cause::Unseen => false,
             Cause::Mismatch => true,
+            // One that works may have set them free since they last wrote.
+            Cause::Unknown if members.iter().any(|member| member.is_in_job() && member.works(after_ns)) => false,
             Cause::Kernel => fault.culprits.iter().any(at_rest),
             _ if is_down => !fault.waiting.is_empty(),
             _ => fault.waiting.iter().chain(&fault.culprits).any(at_rest),
@@ -220,11 +238,17 @@ impl<'a> Waits<'a> {
             let unseen = meeting.map_or(0, |meeting| meeting.1.unseen);
             let meeting = meeting.map(|&(meeting, _)| (meeting, self.job.call_at(meeting).cloned()));
             let (absent, waiting, sides) = Default::default();
-            Fault { cause, culprits, absent, waiting, meeting, sides, unseen, certain: false }
+            let nearest = node.map_or(Vec::new(), |node| self.backwards[node].clone());
+            Fault { cause, culprits, absent, waiting, nearest, meeting, sides, unseen, certain: false }
         };
         match (&members[..], &nodes[..]) {
             (&[index], _) => {
-                let earliest = self.backwards[index].iter().copied().min_by_key(|node| self.meetings[node - count].0);
+                // A later meeting also lacks those who stand at the earlier.
+                let order = |&node: &usize| {
+                    let (meeting, obstacle) = &self.meetings[node - count];
+                    (obstacle.parties.saturating_sub(self.backwards[node].len()), *meeting)
+                };
+                let earliest = self.backwards[index].iter().copied().min_by_key(order);
                 let (cause, certain) = self.cause_in(index, earliest.map(|node| self.meetings[node - count].0))?;
                 let culprits = if cause == Cause::Unknown { Vec::new() } else { vec![index] };
                 Some(Fault { certain, ..fault(cause, culprits, earliest) })
@@ -264,7 +288,10 @@ impl<'a> Waits<'a> {
     fn cause_in(&self, index: usize, awaited: Option<Meeting>) -> Option<(Cause, bool)> {
         let Job { members, after_ns, .. } = self.job;
         let (member, stalled) = (&members[index], self.job.stalled[index]);
-        let working = member.was_working(after_ns);
+        // Calls that give the device nothing, as a loop that polls makes them, do not bring it nearer to the others.
+        let only_calls = member.condition == Condition::Running
+            && member.devices.as_ref().is_some_and(|it| it.quiet_ns >= after_ns && it.unfinished.is_empty());
+        let working = member.was_working(after_ns) && !only_calls;
         // If all have been killed since, one that had long stood still by then did not stop for that reason.
         let outlived = self.over && !working && member.condition.is_down() && (stalled || awaited.is_some());
         let unasked = || {

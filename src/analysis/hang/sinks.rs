@@ -61,8 +61,8 @@ mod tests {
                 (0..size).map(|_| (0..random.usize(..3)).map(|_| random.usize(..size)).collect()).collect();
             let reach: Vec<_> = (0..size).map(|node| reachable(&edges, [node])).collect();
             let found = sinks(&edges);
-            for node in 0..size {
-                let reached: Vec<_> = (0..size).filter(|&other| reach[node][other]).collect();
+            for (node, reaches) in reach.iter().enumerate() {
+                let reached: Vec<_> = (0..size).filter(|&other| reaches[other]).collect();
                 let expected = reached.iter().all(|&other| reach[other][node]).then_some(reached);
                 let mut sink = found.iter().find(|sink| sink.contains(&node)).cloned();
                 sink.iter_mut().for_each(|sink| sink.sort());

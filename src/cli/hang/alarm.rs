@@ -68,7 +68,8 @@ impl Alarm {
         }
         self.last_check = Instant::now();
         let after_ns = nanoseconds(self.after);
-        let mut states = look::look(own).into_iter().flatten().map(|sight| state::of(sight, after_ns));
+        let mut states =
+            look::look(own, look::Heartbeat::Recent).into_iter().flatten().map(|sight| state::of(sight, after_ns));
         let Some((origin, member)) = states.find(|(_, member)| member.is_suspect(after_ns)) else {
             return self.standstill = None;
         };

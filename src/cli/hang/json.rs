@@ -87,14 +87,14 @@ fn step(step: &Step) -> Value {
         Doing::Graph(names) => names,
         _ => &[],
     };
-    let collective = step.exchange().map(|exchange @ Exchange { call, .. }| {
-        let moves = !exchange.is_on_host();
+    let collective = step.exchange().map(|Exchange { key: communicator, call, .. }| {
+        let moves = !call.kind.is_on_hosts();
         json!({
-            "communicator": key(exchange.key),
+            "communicator": key(communicator),
             "sequence": moves.then_some(call.sequence),
             "count": moves.then_some(call.count),
-            "type": exchange.element().filter(|_| moves).map(|element| element.0),
-            "reduction": exchange.reduction(),
+            "type": call.type_name(),
+            "reduction": call.reduction_name(),
             "peer": (call.peer >= 0).then_some(call.peer),
         })
     });

@@ -14,8 +14,8 @@ use crate::format::status::{FINISHED, RECOVERED};
 /// Two heartbeats. A process whose last is older is looked at again.
 const FRESH: Duration = Duration::from_millis(1500);
 /// Four heartbeats. A process that writes none in this time does not run, whatever the hosts' clocks say.
-const PATIENCE: Duration = Duration::from_secs(3);
-const BETWEEN_LOOKS: Duration = Duration::from_millis(500);
+pub const PATIENCE: Duration = Duration::from_secs(3);
+const BETWEEN_LOOKS: Duration = Duration::from_millis(250);
 /// Most of the time goes to waiting for a network filesystem.
 const THREADS: usize = 16;
 
@@ -24,6 +24,13 @@ const CONDITIONS: [Condition; 7] = {
     use Condition::*;
     [Running, Paused, Mute, Frozen, FrozenOrDead, Dead(None), Exited]
 };
+
+/// Which heartbeat will do for a process that is alive on this machine. Of any other, only the next does.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Heartbeat {
+    Recent,
+    Next,
+}
 
 pub struct Sight {
     pub tail: Tail,
@@ -52,9 +59,9 @@ pub fn heartbeat(tail: &Tail) -> (u64, i128) {
 }
 
 /// It takes up to [`PATIENCE`] if some process is silent and nothing says why.
-pub fn look(paths: &[PathBuf]) -> Vec<io::Result<Sight>> {
+pub fn look(paths: &[PathBuf], wanted: Heartbeat) -> Vec<io::Result<Sight>> {
     let machine = Machine::look();
-    let mut watches = in_parallel(paths.iter().collect(), |path| Watch::begin(path, &machine));
+    let mut watches = in_parallel(paths.iter().collect(), |path| Watch::begin(path, &machine, wanted));
     let began = Instant::now();
     while watches.iter().flatten().any(|watch| watch.condition.is_none()) {
         thread::sleep(BETWEEN_LOOKS);
@@ -88,11 +95,13 @@ struct Watch {
     waited: Duration,
     /// What its run's note counted at the first look.
     first_beat: Option<u64>,
+    wanted: Heartbeat,
 }
 
 impl Watch {
-    fn begin(path: &Path, machine: &Machine) -> io::Result<Self> {
-        let mut watch = Self { tail: Tail::read(path)?, condition: None, waited: Duration::ZERO, first_beat: None };
+    fn begin(path: &Path, machine: &Machine, wanted: Heartbeat) -> io::Result<Self> {
+        let mut watch =
+            Self { tail: Tail::read(path)?, condition: None, waited: Duration::ZERO, first_beat: None, wanted };
         watch.condition = watch.settle(machine, false);
         Ok(watch)
     }
@@ -125,7 +134,7 @@ impl Watch {
         let (is_fresh, is_late) = (self.silent_ns() < FRESH.as_nanos() as u64, self.waited >= PATIENCE);
         match life {
             Life::Dead => return Some(self.dead()),
-            Life::Alive if is_fresh => return Some(running),
+            Life::Alive if is_fresh && self.wanted == Heartbeat::Recent => return Some(running),
             _ if has_beaten => return Some(running),
             Life::Alive => return is_late.then_some(Condition::Mute),
             // A tracer such as strace stops it all the time, for moments.

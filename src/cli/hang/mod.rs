@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
+use self::look::Heartbeat;
 use super::input::cannot_read;
 use super::report::json::write_inert;
 use super::{Result, terminal};
@@ -66,9 +67,17 @@ pub fn main(arguments: &Arguments) -> Result<ExitCode> {
 impl Judged {
     /// Of the jobs in the folder, it judges that of the run with this id, or else the latest.
     fn of(trace: &Path, after: Duration, run_id: Option<&str>) -> Result<Self> {
+        let first = Self::at_one_look(trace, after, run_id, Heartbeat::Recent)?;
+        match first.verdict.may_be_stale(&first.members, first.after_ns(), nanoseconds(look::PATIENCE)) {
+            true => Self::at_one_look(trace, after, run_id, Heartbeat::Next),
+            false => Ok(first),
+        }
+    }
+
+    fn at_one_look(trace: &Path, after: Duration, run_id: Option<&str>, heartbeat: Heartbeat) -> Result<Self> {
         let paths = traces_at(trace).map_err(|error| cannot_read(trace, &error))?;
         let (mut sights, mut unreadable) = (Vec::new(), Vec::new());
-        for (path, sight) in paths.iter().zip(look::look(&paths)) {
+        for (path, sight) in paths.iter().zip(look::look(&paths, heartbeat)) {
             sight.map_or_else(|error| unreadable.push(cannot_read(path, &error)), |sight| sights.push(sight));
         }
         if sights.is_empty() {
@@ -106,5 +115,9 @@ fn nanoseconds(duration: Duration) -> u64 {
 
 /// What a snapshot has to keep of each process, since it cannot be asked later.
 pub fn conditions(paths: &[PathBuf]) -> HashMap<PathBuf, Seen> {
-    look::look(paths).into_iter().flatten().map(|sight| (sight.tail.path.clone(), sight.for_snapshot())).collect()
+    look::look(paths, Heartbeat::Recent)
+        .into_iter()
+        .flatten()
+        .map(|sight| (sight.tail.path.clone(), sight.for_snapshot()))
+        .collect()
 }

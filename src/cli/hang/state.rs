@@ -7,7 +7,7 @@ use crate::analysis::hang::roster::Origin;
 use crate::analysis::hang::*;
 use crate::event::*;
 use crate::format::reader::tail::Tail;
-use crate::format::status::{CommunicatorProgress, Status, StreamProgress, Words};
+use crate::format::status::{CommunicatorProgress, DeviceTotals, Status, StreamProgress, Words};
 
 /// An answer of the driver's that is older than this, at the heartbeat, confirms nothing.
 const ANSWER_LASTS_NS: u64 = 2_000_000_000;
@@ -20,7 +20,8 @@ pub fn of(Sight { mut tail, condition, silent_ns }: Sight, after_ns: u64) -> (Or
         let _ = tail.catch_up();
     }
     let (beat, beat_on_wall) = heartbeat(&tail);
-    let status = tail.status.take().unwrap_or_default();
+    let mut status = tail.status.take().unwrap_or_default();
+    add_communicators(&mut status.communicators, std::mem::take(&mut tail.later_communicators));
     let open =
         tail.from_ring.as_ref().filter(|_| condition != Condition::Running).unwrap_or(&status).open_calls.clone();
     let later = std::mem::take(&mut tail.later_calls);
@@ -50,6 +51,11 @@ pub fn of(Sight { mut tail, condition, silent_ns }: Sight, after_ns: u64) -> (Or
         graphs_launched: totals.devices.iter().fold(0, |sum, device| sum.saturating_add(device.graph_launches)),
         seats: status.communicators.iter().map(|progress| reading.seat(progress)).collect(),
     };
+    // Streams are followed from their first operation on. Before that, nothing can be unfinished.
+    let has_submitted = |it: &DeviceTotals| [it.launches, it.graph_launches, it.copies, it.fills] != [0; 4];
+    if member.devices.is_none() && !totals.devices.iter().any(has_submitted) && status.paused_since == 0 {
+        member.devices = Some(Devices { quiet_ns: member.quiet_ns, ..Devices::default() });
+    }
     reading.add_later(&later, &mut member);
     // A call that the heartbeat saw open may have returned since.
     let has_returned = |open: &Step| {
@@ -66,6 +72,20 @@ pub fn of(Sight { mut tail, condition, silent_ns }: Sight, after_ns: u64) -> (Or
     let started = i128::from(identity.recording_since) + i128::from(identity.wall_offset_ns);
     let works = totals.devices.iter().any(|device| device.launches > 0 || device.graph_launches > 0);
     (Origin { job: identity.job, started, works, wanted: false }, member)
+}
+
+/// Ids count up, so one that is older than the heartbeat's and not among them has ended.
+fn add_communicators(known: &mut Vec<CommunicatorProgress>, later: Vec<Communicator>) {
+    let newest = known.iter().map(|progress| progress.communicator.id).max();
+    for communicator in later {
+        match known.iter_mut().find(|progress| progress.communicator.id == communicator.id) {
+            Some(progress) => progress.communicator = communicator,
+            None if Some(communicator.id) > newest => {
+                known.push(CommunicatorProgress { communicator, ..Default::default() })
+            }
+            None => {}
+        }
+    }
 }
 
 struct Reading<'a> {

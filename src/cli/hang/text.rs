@@ -10,6 +10,8 @@ use crate::analysis::units::{counted, time};
 
 const MOST_GROUPS: usize = 12;
 const MOST_LINES: usize = 8;
+/// A shorter time between two calls says nothing.
+const NOTABLE_NS: u64 = 100_000_000;
 
 pub fn write(out: &mut dyn Write, judged: &Judged) -> io::Result<()> {
     let (verdict, headline) = (&judged.verdict, judged.headline());
@@ -80,7 +82,9 @@ fn lines(judged: &Judged, member: &Member, alone: bool) -> Vec<String> {
             since(member, call.age_ns)
         ));
     }
-    if calls.is_empty() {
+    if calls.is_empty() && member.quiet_ns < NOTABLE_NS {
+        lines.push(format!("{then}in host code"));
+    } else if calls.is_empty() {
         lines.push(format!(
             "{then}in host code, with no traced call or finished work for {}",
             since(member, member.quiet_ns)
@@ -91,13 +95,15 @@ fn lines(judged: &Judged, member: &Member, alone: bool) -> Vec<String> {
     for queue in queues.iter().take(MOST_LINES) {
         let stream =
             if alone { format!("stream {:#x} of device {}", queue.stream, queue.device) } else { "a stream".into() };
-        let stands = match (queue.confirmed, queue.reached) {
-            (true, true) => "stands at",
-            (true, false) => "stands at, or waits for another stream before,",
-            (false, _) => "was not seen to finish",
-        };
-        let work = judged.candidates(member, queue, alone);
-        lines.push(format!("{stream} {stands} {work} for {}", since(member, queue.stood_ns)));
+        let (work, stood) = (judged.candidates(member, queue, alone), since(member, queue.stood_ns));
+        lines.push(match (queue.confirmed, queue.reached) {
+            (true, true) => format!("{stream} stands at {work} for {stood}"),
+            (true, false) => format!("{stream} stands at or before {work} for {stood}"),
+            (false, _) => {
+                let operations = counted(queue.operations, "operation", "operations");
+                format!("{stream} has {operations} not seen to finish, beginning with {work}")
+            }
+        });
     }
     let more = calls.len().saturating_sub(MOST_LINES) + queues.len().saturating_sub(MOST_LINES);
     lines.extend((more > 0).then(|| format!("--json has {more} more calls and streams")));

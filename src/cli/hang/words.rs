@@ -41,7 +41,10 @@ impl Judged {
         let mut at = place.as_ref().map_or(String::new(), |place| format!(" in {place}"));
         let what = match fault.cause {
             Cause::Died => match culprit.map(|member| member.condition) {
-                Some(Condition::Dead(Some(number))) if !many => format!("{who} died of {}", signal(number)),
+                Some(Condition::Dead(Some(number))) if !many && !self.verdict.over => {
+                    format!("{who} died of {}", signal(number))
+                }
+                _ if self.verdict.over => format!("{who} died or froze first"),
                 _ => format!("{who} died"),
             },
             Cause::Frozen => verb("is frozen", "are frozen"),
@@ -56,8 +59,10 @@ impl Judged {
                 format!("{}{others} does not end on {who}", work.unwrap_or("an operation".into()))
             }
             Cause::NeverEntered => {
-                at.clear();
-                format!("{who} never entered {}", place.unwrap_or_default())
+                at = " in it".into();
+                let stuck =
+                    if fault.absent.is_empty() { verb("is in host code and", "are in host code and") } else { who };
+                format!("{stuck} never entered {}", place.unwrap_or_default())
             }
             Cause::HostCode => verb("is stuck in host code", "are stuck in host code"),
             Cause::BlockedCall => {
@@ -75,10 +80,13 @@ impl Judged {
                 ),
             },
         };
-        match &fault.waiting[..] {
-            [] => format!("{what}."),
-            [_] => format!("{what}; {} waits{at}.", self.who(&fault.waiting)),
-            waiting => format!("{what}; {} wait{at}.", self.who(waiting)),
+        let wait = |all: &[usize]| format!("{} {}", self.who(all), if all.len() == 1 { "waits" } else { "wait" });
+        let further: Vec<_> = fault.waiting.iter().copied().filter(|index| !fault.nearest.contains(index)).collect();
+        match (&fault.nearest[..], &further[..]) {
+            ([], []) => format!("{what}."),
+            ([], further) => format!("{what}; {}.", wait(further)),
+            (nearest, []) => format!("{what}; {}{at}.", wait(nearest)),
+            (nearest, further) => format!("{what}; {}{at}, and {} elsewhere.", wait(nearest), wait(further)),
         }
     }
 
@@ -141,17 +149,17 @@ impl Judged {
             let name = if seat.name.is_empty() { "".into() } else { format!("\"{}\", ", names::range(&seat.name)) };
             format!(" on {name}{}", counted(seat.size.into(), "rank", "ranks"))
         });
-        if exchange.is_on_host() {
+        if call.kind.is_on_hosts() {
             return format!("{api}{among}");
         }
-        let mut terms = format!("{} × {}", count(call.count), exchange.element().map_or("unknown type", |it| it.0));
+        let mut terms = format!("{} × {}", count(call.count), call.type_name().unwrap_or("unknown type"));
         terms += &match call.kind {
             CollectiveKind::Send if alone => format!(", to place {}", call.peer),
             CollectiveKind::Receive if alone => format!(", from place {}", call.peer),
             kind if call.peer >= 0 && !kind.is_point_to_point() => format!(", root {}", call.peer),
             _ => String::new(),
         };
-        if let Some(reduction) = exchange.reduction() {
+        if let Some(reduction) = call.reduction_name() {
             terms += &format!(", {reduction}");
         }
         format!("{api} #{} ({terms}){among}", call.sequence)

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use prost::Message;
 
-use crate::event::{Call, Event, GraphId, NameId, Op, What};
+use crate::event::{Call, Communicator, Event, GraphId, NameId, Op, What};
 use crate::format::batch::Packed;
 use crate::format::block::{self, Block, Blocks, FILE_HEADER_BYTES};
 use crate::format::meta::{Defined, Definitions, Start};
@@ -35,6 +35,8 @@ pub struct Tail {
     pub snapshot: Option<Snapshot>,
     /// The calls that returned after `status`, by their end. Empty until [`Tail::catch_up`].
     pub later_calls: Vec<Event>,
+    /// The communicators that were made or completed near the end, in order. Empty until then too.
+    pub later_communicators: Vec<Communicator>,
     names: HashMap<u32, String>,
 }
 
@@ -62,9 +64,11 @@ impl Tail {
             }
         }
         let start = start.ok_or(io::Error::new(io::ErrorKind::InvalidData, "its first block is cut off or damaged"))?;
-        let (status, from_ring, snapshot, later_calls, names) = Default::default();
-        let (mut tail, mut from) =
-            (Self { path: path.into(), start, status, from_ring, snapshot, later_calls, names }, 0);
+        let (status, from_ring, snapshot, later_calls, later_communicators, names) = Default::default();
+        let (mut tail, mut from) = (
+            Self { path: path.into(), start, status, from_ring, snapshot, later_calls, later_communicators, names },
+            0,
+        );
         for window in WINDOWS {
             // Asked each time, since the file may have been cut back.
             from = file.metadata()?.len().saturating_sub(window).max(FILE_HEADER_BYTES as u64);
@@ -99,7 +103,12 @@ impl Tail {
         let (mut tail, from) = Self::read_from(&file, &self.path)?;
         let (mut progress, known_until) = (Progress::default(), tail.status.as_ref().map_or(0, |status| status.at));
         let mut see = |block: &Block| {
-            tail.names.extend(definitions_in(block).filter_map(name_in));
+            for defined in definitions_in(block) {
+                match defined {
+                    Defined::Communicator(one) => tail.later_communicators.push(one),
+                    other => tail.names.extend(name_in(other)),
+                }
+            }
             if let Some(batch) = (block.kind == block::EVENTS).then(|| Packed::open(block.payload)).flatten() {
                 batch.for_each(|words| tail.later_calls.extend(call_in(words).filter(|call| call.end.0 > known_until)));
             }

@@ -123,7 +123,18 @@ fn summary(members: &[Member]) -> (Outcome, Vec<(Cause, Vec<usize>)>) {
 fn waiting_for_a_rank_that_still_works_is_no_hang() {
     let mut members = stopped(Condition::Running);
     members[1].quiet_ns = SECOND;
+    assert_eq!(summary(&members).0, Outcome::Hang, "calls that give the device no work are no progress");
+    members[1].devices.as_mut().unwrap().quiet_ns = SECOND;
     assert_eq!(summary(&members), (Outcome::Working, vec![(Cause::Slow, vec![1])]));
+}
+
+#[test]
+fn a_wait_that_a_later_heartbeat_shows_to_be_over_is_looked_at_again() {
+    let mut members = stopped(Condition::Running);
+    assert!(!verdict(&members).may_be_stale(&members, AFTER, SECOND));
+    (members[1].quiet_ns, members[1].seats[0].entered) = (0, 2);
+    assert_eq!(summary(&members).0, Outcome::CannotTell);
+    assert!(verdict(&members).may_be_stale(&members, AFTER, SECOND));
 }
 
 #[test]
@@ -140,6 +151,13 @@ fn a_job_with_nothing_to_do_is_idle_with_or_without_marks() {
         let members = Model { rows: 2, columns: 2, program, fault: (Planted::EndlessKernel, 0, 99), marks }.members();
         assert_eq!(summary(&members), (Outcome::Idle, vec![]));
     }
+}
+
+#[test]
+fn a_rank_that_went_down_before_its_file_named_a_communicator_is_found() {
+    let mut members = stopped(Condition::FrozenOrDead);
+    members[1].seats.clear();
+    assert_eq!(summary(&members), (Outcome::Hang, vec![(Cause::FrozenOrDead, vec![1])]));
 }
 
 #[test]
