@@ -12,8 +12,6 @@ use crate::settings::NEVER;
 use crate::work::Work;
 use crate::{os, state};
 
-const O_NOFOLLOW: i32 = if cfg!(target_arch = "aarch64") { 0o100_000 } else { 0o400_000 };
-
 #[derive(Default)]
 pub struct Log {
     folder: Option<PathBuf>,
@@ -36,7 +34,12 @@ impl Log {
             fs::create_dir_all(folder)?;
             // It has the kernels' arguments, and its name is easy to guess.
             let mut options = File::options();
-            options.create(true).append(true).mode(0o600).custom_flags(O_NOFOLLOW).open(folder.join(format!("{}.jsonl", std::process::id())))
+            options
+                .create(true)
+                .append(true)
+                .mode(0o600)
+                .custom_flags(crate::os::O_NOFOLLOW)
+                .open(folder.join(format!("{}.jsonl", std::process::id())))
         };
         let file = self.file.take().map_or_else(open, Ok);
         match file.and_then(|mut file| file.write_all(line.as_bytes()).map(|()| file)) {

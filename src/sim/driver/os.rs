@@ -1,4 +1,4 @@
-//! The few services of the C library that both simulated libraries use.
+//! The few services of the C library that the simulated libraries use.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::io::Write;
@@ -14,6 +14,9 @@ unsafe extern "C" {
     fn dlopen(path: *const c_char, flags: c_int) -> *mut c_void;
     fn dlsym(library: *mut c_void, name: *const c_char) -> *mut c_void;
 }
+
+#[allow(dead_code, reason = "CUPTI opens no file")]
+pub const O_NOFOLLOW: i32 = if cfg!(target_arch = "aarch64") { 0o100_000 } else { 0o400_000 };
 
 /// `CLOCK_MONOTONIC`, in nanoseconds.
 pub fn monotonic() -> u64 {

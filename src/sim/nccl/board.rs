@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use crate::{Result, SYSTEM_ERROR};
+use crate::{Result, SYSTEM_ERROR, os};
 
 unsafe extern "C" {
     fn mmap(at: usize, bytes: usize, protection: c_int, flags: c_int, file: c_int, offset: i64) -> isize;
@@ -58,7 +58,15 @@ impl Board {
         const SHARED: c_int = 1;
         let path = std::env::temp_dir().join(format!("gputap-sim-nccl-{token:016x}-{size}"));
         let count = 2 * size * (size + 1);
-        let file = std::fs::File::options().read(true).write(true).create(true).truncate(false).mode(0o600).open(&path);
+        let mut options = std::fs::File::options();
+        let file = options
+            .read(true)
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .mode(0o600)
+            .custom_flags(os::O_NOFOLLOW)
+            .open(&path);
         let file = file.and_then(|file| file.set_len((count * size_of::<Seat>()) as u64).map(|()| file));
         let file = file.map_err(|_| SYSTEM_ERROR)?;
         // SAFETY: the mapping is new, as long as the file, and never unmapped. Any bytes are valid seats.

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
@@ -10,7 +11,8 @@ use crate::kernel::Operation;
 
 fn open() -> Option<File> {
     let folder = PathBuf::from(std::env::var_os("GPUTAP_SIM_LOG").filter(|folder| !folder.is_empty())?);
-    File::options().create(true).append(true).open(folder.join(format!("{}.nccl", std::process::id()))).ok()
+    let path = folder.join(format!("{}.nccl", std::process::id()));
+    File::options().create(true).append(true).mode(0o600).custom_flags(crate::os::O_NOFOLLOW).open(path).ok()
 }
 
 pub fn meeting(communicator: &Communicator, operation: &Operation, meeting: u64, [came, last]: [u64; 2]) {
