@@ -51,7 +51,7 @@ impl Span {
             (span.audience, span.begin_ns) = tell_begin(call, *details);
         }
         if demand.of(Sink::Recorder) {
-            span.begin = Some(recorder::open_call(Slot::Call, &event(Ticks(0), Ticks(0), What::Call(call))));
+            span.begin = Some(recorder::open_call(Slot::Call, &record_of(call)));
         }
         span
     }
@@ -70,6 +70,23 @@ impl Span {
         finished.publish(call, details);
         finished
     }
+}
+
+/// A call's record, as yet without times.
+#[inline(always)]
+pub fn record_of(call: Call) -> Record<'static> {
+    Record::of(&event(Ticks(0), Ticks(0), What::Call(call)))
+}
+
+/// Makes a call that only the recorder wants. Unlike a [`Span`] it keeps nothing but the record's words meanwhile.
+#[inline(always)]
+pub fn record_around(record: Record, make: impl FnOnce() -> i32) -> i32 {
+    let begin = recorder::open_call(Slot::Call, &record);
+    let status = make();
+    let end = clock::ticks();
+    recorder::close_call(Slot::Call);
+    recorder::record(record.returned(begin, end, status));
+    status
 }
 
 /// A call that has returned.
@@ -148,14 +165,17 @@ pub fn range(range: Range, text: &CStr) {
         recorder::record(Record::of(&event(now, now, What::Range(range))).with_text(text.to_bytes()));
     }
     if demand.of(Sink::Listeners) {
-        let now = clock::now();
-        tell(
-            Audience::everyone(),
-            Phase::Whole,
-            event(now, now, What::Range(range)),
-            Details { name: text, ..Details::NONE },
-        );
+        // Passed whole, the range would be built in memory on the recorder's way too.
+        let Range { edge, kind, name, domain, id } = range;
+        tell_range(Range { edge, kind, name, domain, id }, text);
     }
+}
+
+#[cold]
+#[inline(never)]
+fn tell_range(range: Range, text: &CStr) {
+    let (now, details) = (clock::now(), Details { name: text, ..Details::NONE });
+    tell(Audience::everyone(), Phase::Whole, event(now, now, What::Range(range)), details);
 }
 
 /// Names a thread or a stream in the trace.

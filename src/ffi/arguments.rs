@@ -4,6 +4,7 @@ use std::ffi::{CStr, c_char};
 use std::mem::MaybeUninit;
 
 use super::status::{Outcome, invalid};
+use crate::os::rarely;
 
 /// No struct will grow past this, so a larger size is garbage.
 const MAX_STRUCT_BYTES: usize = 4096;
@@ -112,7 +113,7 @@ pub(super) unsafe fn optional_out<'a, T>(place: *mut T, name: &str) -> Outcome<O
 #[inline(always)]
 pub(super) unsafe fn text<'a>(text: *const c_char, name: &str) -> Outcome<&'a CStr> {
     // SAFETY: the caller's promise.
-    unsafe { optional_text(text) }.ok_or_else(|| invalid(format!("{name} is null")))
+    unsafe { optional_text(text) }.ok_or_else(|| rarely(move || invalid(format!("{name} is null"))))
 }
 
 #[inline(always)]
@@ -124,5 +125,5 @@ pub(super) unsafe fn optional_text<'a>(text: *const c_char) -> Option<&'a CStr> 
 /// The value that one of a family of constants stands for.
 #[inline(always)]
 pub(super) fn coded<T>(code: i32, from_code: fn(u64) -> Option<T>, name: &str) -> Outcome<T> {
-    from_code(code as u64).ok_or_else(|| invalid(format!("{code} is no {name}")))
+    from_code(code as u64).ok_or_else(|| rarely(move || invalid(format!("{code} is no {name}"))))
 }

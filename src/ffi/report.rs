@@ -12,7 +12,7 @@ use crate::event::*;
 use crate::listener::{Arguments, Details};
 use crate::os::clock;
 use crate::os::thread::per_thread;
-use crate::recorder::{definitions, stacks};
+use crate::recorder::{known_names, stacks};
 use crate::{demand, preload};
 
 /// CUDA allows 32,764 bytes of arguments.
@@ -63,7 +63,7 @@ fn checked_device(ordinal: i32) -> Outcome<Option<Device>> {
 }
 
 fn name_id(name: &CStr) -> NameId {
-    if demand::now().any() { definitions::name(&name.to_string_lossy()) } else { NameId::NONE }
+    if demand::now().any() { known_names::id(name) } else { NameId::NONE }
 }
 
 /// A kernel's name as listeners get it.

@@ -62,8 +62,14 @@ pub(crate) fn run(function: &str, body: impl FnOnce() -> Outcome) -> GputapStatu
     match catch_unwind(AssertUnwindSafe(body)) {
         Ok(Ok(())) => GPUTAP_OK,
         Ok(Err(error)) => fail(function, error),
-        Err(_) => fail(function, Error(GPUTAP_ERROR_INTERNAL, "gputap hit a bug of its own; please report it".into())),
+        Err(panic) => panicked(function, panic),
     }
+}
+
+#[cold]
+#[inline(never)]
+fn panicked(function: &str, _: Box<dyn std::any::Any + Send>) -> GputapStatus {
+    fail(function, Error(GPUTAP_ERROR_INTERNAL, "gputap hit a bug of its own; please report it".into()))
 }
 
 /// The body of an export. It forwards the call if this is a second copy of the library. Otherwise it runs the block,
@@ -72,9 +78,11 @@ macro_rules! boundary {
     ($function:ident($($argument:ident),*), $body:block) => {{
         if !$crate::preload::is_first_copy() {
             let missing = || $crate::ffi::forward::missing(stringify!($function));
-            return $crate::ffi::forward::forward!($function($($argument),*)).unwrap_or_else(missing);
+            return $crate::os::rarely(move || {
+                $crate::ffi::forward::forward!($function($($argument),*)).unwrap_or_else(missing)
+            });
         }
-        $crate::ffi::status::run(stringify!($function), || $body)
+        $crate::ffi::status::run(stringify!($function), #[inline(always)] move || $body)
     }};
 }
 pub(crate) use boundary;

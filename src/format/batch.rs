@@ -19,6 +19,7 @@ use prost::encoding::encode_varint;
 use super::calibration::Calibration;
 use super::record::{self, IN_NANOS, KINDS};
 use super::ring::{CHUNK_WORDS, Stretch};
+use super::varints::Varints;
 
 /// The words that are coded as differences.
 const DIFFERENCED: usize = 15;
@@ -29,8 +30,8 @@ type Previous = [[u64; DIFFERENCED]; KINDS];
 pub struct Batch {
     records: u64,
     positions: BTreeMap<usize, u64>,
-    times: Vec<u8>,
-    fields: Vec<u8>,
+    times: Varints,
+    fields: Varints,
     last_end: u64,
     previous: Box<Previous>,
 }
@@ -38,7 +39,14 @@ pub struct Batch {
 impl Default for Batch {
     fn default() -> Self {
         let previous = Box::new([[0; DIFFERENCED]; KINDS]);
-        Self { records: 0, positions: BTreeMap::new(), times: Vec::new(), fields: Vec::new(), last_end: 0, previous }
+        Self {
+            records: 0,
+            positions: BTreeMap::new(),
+            times: Varints::default(),
+            fields: Varints::default(),
+            last_end: 0,
+            previous,
+        }
     }
 }
 
@@ -66,23 +74,29 @@ impl Batch {
     #[inline]
     pub fn push(&mut self, record: &[u64]) {
         let (head, begin, end) = (record[0], record[1], record[2]);
-        put(&mut self.times, zigzag(begin.wrapping_sub(self.last_end)));
-        put(&mut self.times, zigzag(end.wrapping_sub(begin)));
+        self.times.append(|times| {
+            times.put(zigzag(begin.wrapping_sub(self.last_end)));
+            times.put(zigzag(end.wrapping_sub(begin)));
+        });
         self.last_end = end;
         self.records += 1;
 
         let previous = &mut self.previous[record::kind(head)];
-        let mut differences = [0; DIFFERENCED];
+        let mut differences = [0; DIFFERENCED + 1];
         differences[0] = head.wrapping_sub(std::mem::replace(&mut previous[0], head));
         let mut mask = u64::from(differences[0] != 0);
         for index in 3..record.len().min(DIFFERENCED) {
             differences[index] = record[index].wrapping_sub(std::mem::replace(&mut previous[index], record[index]));
             mask |= u64::from(differences[index] != 0) << (index - 2);
         }
-        self.fields.push(record::kind(head) as u8);
-        put(&mut self.fields, mask);
-        changed_words(mask).for_each(|index| put(&mut self.fields, zigzag(differences[index])));
-        record.iter().skip(DIFFERENCED).for_each(|word| self.fields.extend(word.to_le_bytes()));
+        self.fields.append(|fields| {
+            fields.put(record::kind(head) as u64);
+            fields.put(mask);
+            changed_words(mask).for_each(|index| fields.put(zigzag(differences[index % differences.len()])));
+        });
+        for word in record.iter().skip(DIFFERENCED) {
+            self.fields.append(|fields| fields.put_bytes(*word, 8));
+        }
     }
 
     pub fn records(&self) -> u64 {
@@ -90,23 +104,15 @@ impl Batch {
     }
 
     pub fn finish(self) -> Vec<u8> {
-        let mut payload = Vec::with_capacity(self.times.len() + self.fields.len() / 4 + 64);
+        let (times, fields) = (self.times.bytes(), self.fields.bytes());
+        let mut payload = Vec::with_capacity(times.len() + fields.len() / 4 + 64);
         let positions = self.positions.iter().flat_map(|(&lane, &position)| [lane as u64, position]);
         let numbers = [self.records, self.positions.len() as u64].into_iter().chain(positions);
-        numbers.chain([self.times.len() as u64]).for_each(|number| put(&mut payload, number));
-        payload.extend(&self.times);
-        put(&mut payload, self.fields.len() as u64);
-        payload.extend(lz4_flex::block::compress(&self.fields));
+        numbers.chain([times.len() as u64]).for_each(|number| encode_varint(number, &mut payload));
+        payload.extend(times);
+        encode_varint(fields.len() as u64, &mut payload);
+        payload.extend(lz4_flex::block::compress(fields));
         payload
-    }
-}
-
-#[inline(always)]
-fn put(out: &mut Vec<u8>, number: u64) {
-    match number {
-        0..0x80 => out.push(number as u8),
-        0x80..0x4000 => out.extend([number as u8 | 0x80, (number >> 7) as u8]),
-        _ => encode_varint(number, out),
     }
 }
 
@@ -129,6 +135,7 @@ pub use reading::Packed;
 #[cfg(feature = "cli")]
 mod reading {
     use super::*;
+    use crate::format::varints::take;
 
     /// LZ4 cannot shrink anything by more than this.
     const MAX_RATIO: usize = 256;
@@ -178,17 +185,6 @@ mod reading {
                 }
             }
             Some(())
-        }
-    }
-
-    #[inline(always)]
-    fn take(bytes: &mut &[u8]) -> Option<u64> {
-        match **bytes {
-            [low @ 0x80..=0xff, high @ 0..0x80, ..] => {
-                *bytes = &bytes[2..];
-                Some(u64::from(low & 0x7f) | u64::from(high) << 7)
-            }
-            _ => prost::encoding::decode_varint(bytes).ok(),
         }
     }
 

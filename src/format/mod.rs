@@ -26,6 +26,7 @@ pub mod ring;
 pub mod snapshot;
 pub mod status;
 pub mod totals;
+mod varints;
 
 use std::path::{Path, PathBuf};
 

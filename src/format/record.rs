@@ -155,6 +155,14 @@ impl<'a> Record<'a> {
             .with_text(text)
     }
 
+    /// The record of a call that was made before its times and status were known.
+    #[inline(always)]
+    pub fn returned(mut self, begin: Ticks, end: Ticks, status: i32) -> Self {
+        (self.fields[1], self.fields[2]) = (begin.0, end.0);
+        self.fields[3] |= pair(0, status as u32);
+        self
+    }
+
     /// Gives a range or a label its name as text, which spares the hot path a look-up.
     #[inline(always)]
     pub fn with_text(mut self, text: &'a [u8]) -> Self {
@@ -175,6 +183,13 @@ impl<'a> Record<'a> {
         self.count + self.text.len().div_ceil(8)
     }
 
+    /// A copy, word by word. Where a plain one is passed on, the compiler keeps the original in memory too.
+    #[inline(always)]
+    pub fn rebuilt(&self) -> Self {
+        let [a, b, c, d, e, f, g, h, i, j] = self.fields;
+        Self { fields: [a, b, c, d, e, f, g, h, i, j], count: self.count, text: self.text }
+    }
+
     pub fn to_words(self) -> Vec<u64> {
         let mut words = vec![0; self.words()];
         self.write(|index, word| words[index] = word);
@@ -185,12 +200,29 @@ impl<'a> Record<'a> {
     #[inline(always)]
     pub fn write(&self, mut store: impl FnMut(usize, u64)) {
         store(0, self.fields[0] | self.words() as u64);
-        (1..self.count).for_each(|index| store(index, self.fields[index]));
+        // With a fixed bound the loop unrolls, and the fields never leave their registers.
+        for index in 1..MAX_FIELDS {
+            if index < self.count {
+                store(index, self.fields[index]);
+            }
+        }
         let (whole, rest) = self.text.as_chunks::<8>();
         whole.iter().enumerate().for_each(|(index, bytes)| store(self.count + index, u64::from_le_bytes(*bytes)));
         if !rest.is_empty() {
-            store(self.count + whole.len(), rest.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)));
+            store(self.count + whole.len(), short_word(rest));
         }
+    }
+}
+
+/// One to seven bytes as a word, by loads that may overlap.
+#[inline(always)]
+fn short_word(bytes: &[u8]) -> u64 {
+    let at = |index: usize| u64::from(bytes[index]) << (8 * index);
+    match (bytes.first_chunk(), bytes.last_chunk()) {
+        (Some(&first), Some(&last)) => {
+            u64::from(u32::from_le_bytes(first)) | u64::from(u32::from_le_bytes(last)) << (8 * (bytes.len() - 4))
+        }
+        _ => at(0) | at(bytes.len() / 2) | at(bytes.len() - 1),
     }
 }
 

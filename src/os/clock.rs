@@ -32,7 +32,7 @@ fn cycles_can_be_trusted() -> bool {
 
 #[inline(always)]
 pub fn ticks() -> Ticks {
-    Ticks(if USE_CYCLES.load(Relaxed) { arch::cycles() } else { now().0 })
+    Ticks(if USE_CYCLES.load(Relaxed) { arch::cycles() } else { super::rarely(now).0 })
 }
 
 pub fn now() -> Nanos {

@@ -24,14 +24,23 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 /// Runs `work` and leaves `errno` as it was.
-#[inline]
+#[inline(always)]
 pub fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
     // SAFETY: glibc gives each thread an `errno` that lives as long as the thread.
-    let (errno, saved) = unsafe { (libc::__errno_location(), *libc::__errno_location()) };
+    let errno = unsafe { libc::__errno_location() };
+    // SAFETY: as above.
+    let saved = unsafe { *errno };
     let result = work();
     // SAFETY: as above.
     unsafe { *errno = saved };
     result
+}
+
+/// Keeps `work` out of its caller's code. Move copies into it: what it borrows cannot stay in registers.
+#[cold]
+#[inline(never)]
+pub fn rarely<T>(work: impl FnOnce() -> T) -> T {
+    work()
 }
 
 /// A name that a macro has ended with a NUL.

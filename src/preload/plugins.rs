@@ -31,9 +31,13 @@ pub fn want(wanted: bool) {
 
 #[inline(always)]
 pub fn load() {
-    if PENDING.load(Ordering::Acquire) && !LOADING.replace(true) {
-        os::keeping_errno(load_now);
-        LOADING.set(false);
+    if PENDING.load(Ordering::Acquire) {
+        os::rarely(|| {
+            if !LOADING.replace(true) {
+                os::keeping_errno(load_now);
+                LOADING.set(false);
+            }
+        });
     }
 }
 

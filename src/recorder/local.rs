@@ -2,11 +2,12 @@
 
 use std::cell::UnsafeCell;
 use std::ffi::c_void;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Recording, UNHURRIED};
-use crate::event::{Event, Ticks};
+use crate::event::Ticks;
 use crate::format::record::{Record, Subject};
 use crate::format::ring::{Cursor, Slot};
 use crate::os::thread::ExitHook;
@@ -19,8 +20,9 @@ static AT_THREAD_EXIT: ExitHook = ExitHook::new(return_lane);
 
 #[inline(always)]
 fn with_lane<T>(work: impl FnOnce(&mut Lane) -> T) -> T {
-    // SAFETY: no `work` in this file leads back here, and gputap is not to be called from signal handlers.
-    LANE.with(|lane| work(unsafe { &mut *lane.get() }))
+    // SAFETY: the lane has no destructor, so it lives as long as its thread. No `work` in this file leads back here,
+    // and gputap is not to be called from signal handlers. Inside `with`, `work` would not be inlined.
+    work(unsafe { &mut *LANE.with(UnsafeCell::get) })
 }
 
 #[inline(always)]
@@ -32,36 +34,52 @@ fn ready(lane: &mut Lane) -> Option<&mut Cursor<'static>> {
 /// Commits a record: from now on it outlives the process.
 #[inline(always)]
 pub fn record(record: Record) {
-    with_lane(|lane| {
-        if !ready(lane).is_some_and(|cursor| cursor.try_push(&record)) {
-            record_slowly(lane, record);
-        }
-    });
+    with_lane(
+        #[inline(always)]
+        |lane| {
+            if let Some(cursor) = ready(lane)
+                && cursor.try_push(&record)
+            {
+                return;
+            }
+            let copy = record.rebuilt();
+            record_slowly(lane, &copy);
+        },
+    );
 }
 
 #[cold]
 #[inline(never)]
-fn record_slowly(lane: &mut Lane, record: Record) {
-    os::keeping_errno(|| {
+fn record_slowly(lane: &mut Lane, record: &Record) {
+    guarded(|| {
         if let Some(recording) = attach(lane) {
-            recording.push(lane.as_mut().map(|(_, cursor)| cursor), &record);
+            recording.push(lane.as_mut().map(|(_, cursor)| cursor), record);
         }
+        Some(())
     });
+}
+
+/// No panic and no change of `errno` gets out of a slow path, so a caller needs no guard of its own.
+fn guarded<T>(work: impl FnOnce() -> Option<T>) -> Option<T> {
+    os::keeping_errno(|| catch_unwind(AssertUnwindSafe(work)).ok()?)
 }
 
 /// Shows a call in the status block until [`close_call`]. Returns its begin, which is after any starting up.
 #[inline(always)]
-pub fn open_call(slot: Slot, event: &Event<Ticks>) -> Ticks {
-    with_lane(|lane| {
-        if ready(lane).is_none() {
-            attach(lane);
-        }
-        let begin = clock::ticks();
-        if let Some((_, cursor)) = lane {
-            cursor.open_call(slot, begin.0, &Record::of(event));
-        }
-        begin
-    })
+pub fn open_call(slot: Slot, record: &Record) -> Ticks {
+    with_lane(
+        #[inline(always)]
+        |lane| {
+            if ready(lane).is_none() {
+                attach(lane);
+            }
+            let begin = clock::ticks();
+            if let Some((_, cursor)) = lane {
+                cursor.open_call(slot, begin.0, record);
+            }
+            begin
+        },
+    )
 }
 
 #[inline(always)]
@@ -73,7 +91,7 @@ pub fn close_call(slot: Slot) {
 #[cold]
 #[inline(never)]
 fn attach(lane: &mut Lane) -> Option<&'static Recording> {
-    os::keeping_errno(|| {
+    guarded(|| {
         let recording = super::current_or_first()?;
         if lane.is_none_or(|(ours, _)| !ptr::eq(ours, recording)) {
             *lane = recording.take_lane().map(|cursor| (recording, cursor));

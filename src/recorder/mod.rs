@@ -5,6 +5,7 @@ pub mod control;
 pub mod definitions;
 mod heartbeat;
 mod keep;
+pub mod known_names;
 pub mod leftovers;
 mod local;
 mod log;

@@ -2,6 +2,7 @@
 
 use super::{Function, Status, streams};
 use crate::cuda::{marks, timing};
+use crate::demand::{Demand, Sink};
 use crate::dispatch::{self, Finished, Span};
 use crate::event::{Call, Device, Op, Stream};
 use crate::listener::Details;
@@ -28,6 +29,59 @@ impl Place {
     }
 }
 
+/// What a row of the table gives: a [`Plan`], or for a call that it has entered, what to do when that returns.
+pub trait Row {
+    const IS_A_PLAN: bool = false;
+
+    fn enter(self) -> impl FnOnce(Status);
+
+    /// Only a plan has one.
+    fn call(&self) -> Call {
+        unreachable!("the call has been entered")
+    }
+}
+
+impl<Exit: FnOnce(Status)> Row for Exit {
+    #[inline(always)]
+    fn enter(self) -> impl FnOnce(Status) {
+        self
+    }
+}
+
+/// A call that is one record and leaves nothing to follow. While it [`is_only_recorded`], `enter` is not needed.
+pub struct Plan<Enter> {
+    pub function: &'static Function,
+    pub place: Place,
+    pub op: Op,
+    pub enter: Enter,
+}
+
+impl<Enter: FnOnce(Place, Op) -> Exit, Exit: FnOnce(Status)> Row for Plan<Enter> {
+    const IS_A_PLAN: bool = true;
+
+    #[inline(always)]
+    fn enter(self) -> impl FnOnce(Status) {
+        (self.enter)(self.place, self.op)
+    }
+
+    #[inline(always)]
+    fn call(&self) -> Call {
+        new_call(self.function, self.place, self.op)
+    }
+}
+
+/// Whether calls go to the recorder, and nothing listens, times or marks.
+#[inline(always)]
+pub fn is_only_recorded(demand: Demand) -> bool {
+    demand.of(Sink::Recorder) && !demand.of(Sink::Listeners) && timing::is_off() && !marks::are_wanted(false)
+}
+
+#[inline(always)]
+fn new_call(function: &Function, Place { device, stream, captured }: Place, op: Op) -> Call {
+    let correlation = dispatch::new_correlation();
+    Call { api: function.api(), device, stream, correlation, status: 0, captured, continues: false, op }
+}
+
 /// A call that has been entered.
 pub struct Entered {
     span: Span,
@@ -35,11 +89,9 @@ pub struct Entered {
     marked: bool,
 }
 
-#[inline(always)]
-pub fn enter(function: &Function, Place { device, stream, captured }: Place, op: Op, details: &Details) -> Entered {
-    let correlation = dispatch::new_correlation();
-    let call = Call { api: function.api(), device, stream, correlation, status: 0, captured, continues: false, op };
-    let timed = timing::is_on(device);
+pub fn enter(function: &Function, place: Place, op: Op, details: &Details) -> Entered {
+    let call = new_call(function, place, op);
+    let timed = timing::is_on(place.device);
     let span = Span::begin(call, details);
     let marked = marks::are_on(timed);
     if marked {
@@ -52,7 +104,6 @@ pub fn enter(function: &Function, Place { device, stream, captured }: Place, op:
 }
 
 impl Entered {
-    #[inline(always)]
     pub fn exit(self, status: Status, details: &Details) -> Finished {
         if self.timed {
             timing::after(status);
@@ -70,7 +121,12 @@ impl Entered {
 }
 
 /// A whole row, for a call whose details borrow nothing.
-#[inline]
+#[inline(always)]
+pub fn plan(function: &'static Function, place: Place, op: Op, details: Details<'static>) -> impl Row {
+    Plan { function, place, op, enter: move |place, op| simple(function, place, op, details) }
+}
+
+/// Enters such a call.
 pub fn simple(function: &'static Function, place: Place, op: Op, details: Details<'static>) -> impl FnOnce(Status) {
     let details = Details { api: function.name, ..details };
     let entered = enter(function, place, op, &details);

@@ -7,7 +7,7 @@ use cudarc::driver::sys::{
     CUmemcpy3DOperandType as OperandType, CUmemorytype as MemoryType, CUpointer_attribute as Attribute,
 };
 
-use super::call::{self, Place};
+use super::call::{self, Place, Row};
 use super::{Function, Handle, Pointer, Status, api, arrays, contexts, field};
 use crate::event::{Device, Direction, Op, Transfer};
 use crate::listener::Details;
@@ -39,6 +39,7 @@ impl Side {
         address
     }
 
+    #[inline(always)]
     fn locate(self) -> Location {
         match self {
             Side::Gpu(_) => Location::Gpu(None),
@@ -86,6 +87,7 @@ pub struct Move {
 }
 
 impl Move {
+    #[inline(always)]
     fn new(from: Side, to: Side, extent: [usize; 3]) -> Self {
         let (direction, pageable) = match (from.locate(), to.locate()) {
             (Location::Host { pageable }, Location::Gpu(_)) => (Direction::HostToDevice, pageable),
@@ -108,11 +110,12 @@ pub fn volume(extent: [usize; 3]) -> u64 {
 }
 
 /// With no stream it is a synchronous call, though one between devices does not wait for the copy.
-pub fn one(function: &'static Function, mut copy: Move, stream: Option<Handle>) -> impl FnOnce(Status) {
+#[inline(always)]
+pub fn one(function: &'static Function, mut copy: Move, stream: Option<Handle>) -> impl Row {
     let involves_host =
         matches!(copy.transfer.direction, Direction::HostToDevice | Direction::DeviceToHost | Direction::HostToHost);
     copy.transfer.synchronous = stream.is_none() && involves_host;
-    call::simple(
+    call::plan(
         function,
         Place::of_stream(function, stream.unwrap_or(0)),
         Op::Copy(copy.transfer),
@@ -120,24 +123,15 @@ pub fn one(function: &'static Function, mut copy: Move, stream: Option<Handle>) 
     )
 }
 
-pub fn linear(
-    function: &'static Function,
-    from: Side,
-    to: Side,
-    bytes: usize,
-    stream: Option<Handle>,
-) -> impl FnOnce(Status) {
+#[inline(always)]
+pub fn linear(function: &'static Function, from: Side, to: Side, bytes: usize, stream: Option<Handle>) -> impl Row {
     one(function, Move::new(from, to, [bytes, 1, 1]), stream)
 }
 
-pub fn fill(
-    function: &'static Function,
-    destination: Pointer,
-    extent: [usize; 3],
-    stream: Handle,
-) -> impl FnOnce(Status) {
+#[inline(always)]
+pub fn fill(function: &'static Function, destination: Pointer, extent: [usize; 3], stream: Handle) -> impl Row {
     let op = Op::Fill { bytes: volume(extent) };
-    call::simple(function, Place::of_stream(function, stream), op, Details { destination, ..Details::NONE })
+    call::plan(function, Place::of_stream(function, stream), op, Details { destination, ..Details::NONE })
 }
 
 /// The two ends of a 2D or 3D copy, whose structs name their fields alike. `$gpu` makes a device's end.

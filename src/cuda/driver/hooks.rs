@@ -10,13 +10,14 @@ use cudarc::driver::sys::{
     CUDA_MEMCPY3D_PEER, CUDA_MEMSET_NODE_PARAMS, CUgraphNodeParams, CUlaunchConfig, CUmemAllocationProp,
 };
 
+use super::call::Row;
 use super::copy::Side::{Any, Gpu, Host, Within};
 use super::nodes::KernelNode;
 use super::*;
 use crate::demand::{self, Untraced};
-use crate::event::{MemoryKind, NameId};
-use crate::os;
+use crate::event::{Call, MemoryKind, NameId};
 use crate::recorder::definitions;
+use crate::{dispatch, os};
 
 /// A pointer that we only pass on.
 type Opaque = *const c_void;
@@ -104,6 +105,30 @@ fn around<E: FnOnce(Status)>(even_nested: bool, enter: impl FnOnce() -> E, real:
     status
 }
 
+/// The short form of [`around`], for a call that is only recorded.
+#[inline(always)]
+fn record_around(call: impl FnOnce() -> Call, real: impl FnOnce() -> Status) -> Status {
+    let untraced = Untraced::enter();
+    if !untraced.is_outermost() {
+        return real();
+    }
+    let record = os::keeping_errno(
+        #[inline(always)]
+        || {
+            catch_unwind(AssertUnwindSafe(
+                #[inline(always)]
+                || dispatch::record_of(call()),
+            ))
+        },
+    );
+    let Ok(record) = record else { return real() };
+    dispatch::record_around(record.rebuilt(), real)
+}
+
+const fn gives_a_plan<Arguments, R: Row>(_: unsafe fn(Arguments) -> R) -> bool {
+    R::IS_A_PLAN
+}
+
 macro_rules! one_function {
     ($f:ident $always:literal $since:literal $name:ident ($($argument:ident: $type:ty),*) $enter:expr) => {
         #[allow(non_snake_case, unused_unsafe, unused_variables, clippy::too_many_arguments)]
@@ -124,7 +149,7 @@ macro_rules! one_function {
                 // SAFETY: the caller passes the arguments of a call of this function.
                 enter: |arguments| unsafe {
                     let unread = size_of::<Arguments>() == 0;
-                    Box::new(enter(if unread { std::mem::zeroed() } else { arguments.cast::<Arguments>().read() }))
+                    Box::new(row(if unread { std::mem::zeroed() } else { arguments.cast::<Arguments>().read() }).enter())
                 },
                 hook: |instance| [hook::<0> as Real, hook::<1>, hook::<2>, hook::<3>][instance] as usize,
                 reals: [const { AtomicUsize::new(0) }; INSTANCES],
@@ -132,27 +157,43 @@ macro_rules! one_function {
             };
 
             #[inline(always)]
-            unsafe fn enter(Arguments { $($argument),* }: Arguments) -> impl FnOnce(Status) {
+            unsafe fn row(Arguments { $($argument),* }: Arguments) -> impl Row {
                 let $f = &FUNCTION;
                 // SAFETY: these are the program's arguments for this function.
                 unsafe { $enter }
             }
 
+            #[inline(always)]
+            fn real(instance: usize) -> Real {
+                // SAFETY: a hook is handed out only once its slot holds a function with this signature.
+                unsafe { std::mem::transmute::<usize, Real>(FUNCTION.reals[instance].load(Relaxed)) }
+            }
+
+            /// With one call at its end it compiles to a jump, and touches no argument.
             unsafe extern "C-unwind" fn hook<const INSTANCE: usize>($($argument: $type),*) -> Status {
-                // SAFETY: the hook is handed out only once its slot holds a function with this signature.
+                let next = if $always || demand::now().any() { wanted::<INSTANCE> } else { real(INSTANCE) };
+                // SAFETY: these are the program's arguments for this function.
+                unsafe { next($($argument),*) }
+            }
+
+            unsafe extern "C-unwind" fn wanted<const INSTANCE: usize>($($argument: $type),*) -> Status {
+                let is_short = gives_a_plan(row) && call::is_only_recorded(demand::now());
+                // SAFETY: as above.
+                unsafe { (if is_short { recorded } else { traced })(real(INSTANCE), &Arguments { $($argument),* }) }
+            }
+
+            #[inline(never)]
+            unsafe fn recorded(real: Real, arguments: &Arguments) -> Status {
+                // SAFETY: as above.
                 unsafe {
-                    let real = std::mem::transmute::<usize, Real>(FUNCTION.reals[INSTANCE].load(Relaxed));
-                    if !$always && !demand::now().any() {
-                        return real($($argument),*);
-                    }
-                    traced(real, Arguments { $($argument),* })
+                    record_around(#[inline(always)] || row(*arguments).call(), #[inline(always)] || real($(arguments.$argument),*))
                 }
             }
 
             #[inline(never)]
-            unsafe fn traced(real: Real, arguments: Arguments) -> Status {
-                // SAFETY: these are the program's arguments for this function.
-                around($since == 0, || unsafe { enter(arguments) }, || unsafe { real($(arguments.$argument),*) })
+            unsafe fn traced(real: Real, arguments: &Arguments) -> Status {
+                // SAFETY: as above.
+                unsafe { around($since == 0, || row(*arguments).enter(), || real($(arguments.$argument),*)) }
             }
         }
     };

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::{Handle, SUCCESS, Status, api, on_success};
 use crate::event::{NameId, demangle};
+use crate::os;
 use crate::os::fork::ForkMutex;
 use crate::os::thread::per_thread;
 use crate::recorder::definitions;
@@ -42,13 +43,16 @@ per_thread!(fn with_stale(Known));
 
 #[inline(always)]
 fn with_known<T>(work: impl FnOnce(&mut Known) -> T) -> T {
-    with_stale(|known| {
-        let epoch = EPOCH.load(Ordering::Acquire);
-        if known.epoch != epoch {
-            *known = Known { epoch, ..Known::default() };
-        }
-        work(known)
-    })
+    with_stale(
+        #[inline(always)]
+        |known| {
+            let epoch = EPOCH.load(Ordering::Acquire);
+            if known.epoch != epoch {
+                os::rarely(|| *known = Known { epoch, ..Known::default() });
+            }
+            work(known)
+        },
+    )
 }
 
 #[inline(always)]

@@ -4,9 +4,9 @@ use std::ffi::c_void;
 
 use cudarc::driver::sys::{CUlaunchAttribute, CUlaunchAttributeID, CUlaunchConfig};
 
-use super::call::{self, Place};
+use super::call::{self, Place, Plan, Row};
 use super::kernels::{self, Described};
-use super::{Function, Handle, Status, field};
+use super::{Function, Handle, field};
 use crate::cuda::marks;
 use crate::demand::{self, Sink};
 use crate::event::{Kernel, Op};
@@ -30,20 +30,22 @@ pub unsafe fn kernel(
     stream: Handle,
     params: Params,
     extra: Params,
-) -> impl FnOnce(Status) {
+) -> impl Row {
     let op = Op::Launch(Kernel { name: kernels::name(handle), grid, block, shared_bytes });
-    // It is taken now, because another thread may unload the kernel as soon as the launch has returned.
-    let described = demand::now().of(Sink::Listeners).then(|| kernels::describe(handle));
-    let entered = call::enter(function, Place::of_stream(function, stream), op, &Details::NONE);
-    #[inline(always)]
-    move |status| {
-        let mut details = Details { api: function.name, handle, ..Details::NONE };
-        if let Some(described) = &described {
-            // SAFETY: the program's arrays live through its call.
-            (details.name, details.arguments) = (&described.name, unsafe { arguments(described, params, extra) });
+    let enter = move |place, op| {
+        // It is taken now, because another thread may unload the kernel as soon as the launch has returned.
+        let described = demand::now().of(Sink::Listeners).then(|| kernels::describe(handle));
+        let entered = call::enter(function, place, op, &Details::NONE);
+        move |status| {
+            let mut details = Details { api: function.name, handle, ..Details::NONE };
+            if let Some(described) = &described {
+                // SAFETY: the program's arrays live through its call.
+                (details.name, details.arguments) = (&described.name, unsafe { arguments(described, params, extra) });
+            }
+            entered.exit(status, &details);
         }
-        entered.exit(status, &details);
-    }
+    };
+    Plan { function, place: Place::of_stream(function, stream), op, enter }
 }
 
 #[inline(always)]
@@ -53,7 +55,7 @@ pub unsafe fn configured(
     handle: Handle,
     params: Params,
     extra: Params,
-) -> impl FnOnce(Status) {
+) -> impl Row {
     // SAFETY: the pointers are the program's.
     unsafe {
         let (grid, block, shared_bytes, stream) = match config.is_null() {
@@ -82,13 +84,7 @@ unsafe fn may_start_early(config: *const CUlaunchConfig) -> bool {
 }
 
 /// The launches from before CUDA 4.0, whose block shape and arguments were set by earlier calls that we do not follow.
-pub fn ancient(
-    function: &'static Function,
-    handle: Handle,
-    width: i32,
-    height: i32,
-    stream: Handle,
-) -> impl FnOnce(Status) {
+pub fn ancient(function: &'static Function, handle: Handle, width: i32, height: i32, stream: Handle) -> impl Row {
     // SAFETY: no pointer is passed.
     unsafe {
         kernel(
@@ -105,8 +101,8 @@ pub fn ancient(
 }
 
 /// A function of the host's, in a stream's order. It is no kernel, but it can be what a stream is waiting for.
-pub fn host_function(function: &'static Function, stream: Handle) -> impl FnOnce(Status) {
-    call::simple(function, Place::of_stream(function, stream), Op::Other, Details::NONE)
+pub fn host_function(function: &'static Function, stream: Handle) -> impl Row {
+    call::plan(function, Place::of_stream(function, stream), Op::Other, Details::NONE)
 }
 
 unsafe fn arguments(Described { offsets, sizes, .. }: &Described, params: Params, mut extra: Params) -> Arguments<'_> {

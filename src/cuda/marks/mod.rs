@@ -40,7 +40,7 @@ fn stop_for_good() {
 }
 
 #[inline(always)]
-fn are_wanted(timed: bool) -> bool {
+pub fn are_wanted(timed: bool) -> bool {
     WHEN.load(Relaxed) + u8::from(timed) >= When::Always as u8
 }
 

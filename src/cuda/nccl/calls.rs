@@ -166,7 +166,7 @@ unsafe fn enter(function: &Function, library: Library, request: Request, traced:
     if traced && demand::now().of(Sink::Recorder) {
         // A group's end blocks for the sake of what is in the group.
         let shown = entered.work.calls.first().map_or(entered.call, |first| Call { api, ..*first });
-        entered.begin = Some(recorder::open_call(Slot::Enclosing, &event(Ticks(0), Ticks(0), shown)));
+        entered.begin = Some(recorder::open_call(Slot::Enclosing, &Record::of(&event(Ticks(0), Ticks(0), shown))));
     }
     Some(entered)
 }

@@ -45,6 +45,11 @@ pub fn is_on(device: Option<Device>) -> bool {
     }
 }
 
+#[inline(always)]
+pub fn is_off() -> bool {
+    MODE.load(Ordering::Acquire) == TimingMode::Off as u8
+}
+
 pub fn is_running() -> bool {
     ![TimingMode::Off as u8, UNSETTLED].contains(&MODE.load(Ordering::Acquire))
 }
