@@ -6,6 +6,7 @@ from typing import Any
 
 import pytest
 from cli_support import gputap, kineto, only_line, real_trace
+from tracing import gputap_run
 
 
 def loop(path: Path, steps: int, gemm_us: int = 100, memory: int = 1000, rank: int = 0, named: bool = True) -> Path:
@@ -95,3 +96,16 @@ def test_a_run_that_did_nothing_does_not_pass(tmp_path: Path) -> None:
 def test_names_stay_text(tmp_path: Path) -> None:
     text = gputap("diff", kineto(tmp_path / "a", "old"), kineto(tmp_path / "b", "\x1b[2Jnew\u202e", "old")).stdout
     assert "new" in text and "\x1b" not in text and "\u202e" not in text
+
+
+def test_the_tasks_of_one_slurm_step_are_one_run_and_two_steps_are_not(workload, tmp_path):
+    def task(rank, step):
+        env = {"SLURM_PROCID": str(rank), "SLURM_JOB_ID": "7", "SLURM_STEP_ID": str(step)}
+        gputap_run(tmp_path, [workload("capture"), "unload_and_reuse"], env)
+
+    trace = tmp_path / "trace"
+    task(0, step=0)
+    task(1, step=0)
+    assert [it["rank"] for it in json.loads(gputap("diff", "--json", trace, trace).stdout)["processes"]] == [0, 1]
+    task(0, step=1)
+    assert "several runs" in only_line(gputap("diff", trace, trace, expect=1).stderr)

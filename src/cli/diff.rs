@@ -10,6 +10,7 @@ use super::input::Filters;
 use super::report::{answer, json::write_inert, table};
 use super::{Result, terminal};
 use crate::analysis::compare::{Change, Comparison, Named, Run, Unit, compare};
+use crate::analysis::ranks::{self, Member};
 use crate::analysis::units::{UNKNOWN, change, count, counted};
 use crate::analysis::window::Trimmed;
 use crate::analysis::{Summary, names};
@@ -88,7 +89,10 @@ fn read(path: &Path, filters: &Filters, strict: bool, warnings: &mut Vec<String>
         );
     }
     let mut runs: Vec<_> = read.processes.into_iter().map(|(_, run)| run).collect();
-    if runs.iter().any(|run| run.whole.process.identity.run_id != runs[0].whole.process.identity.run_id) {
+    // Whether a trace was imported has no bearing on its run.
+    let members =
+        runs.iter().map(|Run { whole, .. }| Member { process: &whole.process, part: &whole.part, imported: false });
+    if ranks::runs(&members.collect::<Vec<_>>()).iter().any(|&first| first != 0) {
         return Err(format!(
             "{} holds several runs; name a file of one of them, or record each into a folder of its own",
             path.display()
