@@ -163,7 +163,11 @@ impl Held {
         let asked = if want.window.is_some() { "a window was asked for" } else { "it was asked for" };
         let started = match want.mode() {
             TimingMode::Off => return (TimingMode::Off, want.why_not().into()),
-            TimingMode::Events => return (TimingMode::Events, asked.into()),
+            TimingMode::Events => {
+                // Calls that were under way as the last window closed have left theirs, which may be hours old.
+                events::forget_pending();
+                return (TimingMode::Events, asked.into());
+            }
             TimingMode::Cupti => self.session(cupti).and_then(|session| session.start_times().map(|()| session.cupti)),
         };
         let insists = want.window.is_none() && want.claim == Claim::Chosen(Choice::Cupti);

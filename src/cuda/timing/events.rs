@@ -124,6 +124,10 @@ pub fn collect(done: &mut Vec<Done>) {
 /// As [`collect`]. Work that has not finished gets no times. The events are kept, since destroying one can block.
 pub fn stop(done: &mut Vec<Done>) {
     collect(done);
+    forget_pending();
+}
+
+pub fn forget_pending() {
     for context in all_contexts() {
         let (_timeline, pool) = (lock(&context.timeline), &mut *lock(&context.pool));
         pool.spare.extend(std::mem::take(&mut pool.pending).into_values().flatten().flat_map(|pending| pending.events));
