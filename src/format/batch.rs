@@ -129,10 +129,8 @@ fn changed_words(mut mask: u64) -> impl Iterator<Item = usize> {
     })
 }
 
-#[cfg(feature = "cli")]
 pub use reading::Packed;
 
-#[cfg(feature = "cli")]
 mod reading {
     use super::*;
     use crate::format::varints::take;

@@ -32,6 +32,7 @@ pub const CARRY: u32 = 5;
 /// The payload is a `Snapshot`, in `snapshot.rs`.
 pub const SNAPSHOT: u32 = 6;
 
+#[cfg(test)]
 pub fn file_header() -> Vec<u8> {
     file_header_with(0)
 }

@@ -11,7 +11,7 @@ use std::sync::atomic::AtomicU64;
 
 use prost::Message;
 
-use super::batch::Batch;
+use super::batch::{Batch, Packed};
 use super::block::{self, Block, Place};
 use super::carry::Carry;
 use super::meta::{Definitions, Start};
@@ -36,9 +36,9 @@ impl Progress {
         let mut events = 0;
         match block.kind {
             block::EVENTS => {
-                if let Some((records, positions)) = extent(block.payload) {
-                    events = records;
-                    self.positions.extend(positions);
+                if let Some(batch) = Packed::open(block.payload) {
+                    events = batch.records;
+                    self.positions.extend(batch.positions);
                 }
             }
             block::DEFINITIONS => {
@@ -50,13 +50,6 @@ impl Progress {
         let Place { sequence, events_before } = block.place;
         self.next = Place { sequence: sequence.wrapping_add(1), events_before: events_before.wrapping_add(events) };
     }
-}
-
-/// How many records a [batch](super::batch) has, and how far it takes each lane.
-fn extent(mut batch: &[u8]) -> Option<(u64, Vec<(u64, u64)>)> {
-    let mut take = || prost::encoding::decode_varint(&mut batch).ok();
-    let (records, lanes) = (take()?, take()?);
-    Some((records, (0..lanes).map(|_| take().zip(take())).collect::<Option<_>>()?))
 }
 
 /// A copy of a process's ring. Take it before reading the file: what leaves the ring meanwhile is then in the file.

@@ -67,7 +67,6 @@ fn spread(number: u64) -> u64 {
 }
 
 /// Takes a varint off the front.
-#[cfg(feature = "cli")]
 #[inline(always)]
 pub fn take(bytes: &mut &[u8]) -> Option<u64> {
     let word = bytes.first_chunk().map(|word| u64::from_le_bytes(*word));
@@ -85,7 +84,6 @@ pub fn take(bytes: &mut &[u8]) -> Option<u64> {
     Some(halves & 0x0fff_ffff | (halves & 0x0fff_ffff_0000_0000) >> 4)
 }
 
-#[cfg(feature = "cli")]
 #[inline(always)]
 fn take_slowly(bytes: &mut &[u8]) -> Option<u64> {
     let mut rest = *bytes;
