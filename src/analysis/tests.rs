@@ -314,3 +314,80 @@ fn a_short_burst_in_a_long_run_is_not_called_gpu_bound() {
         ["That is only 10% of the 1.00 ms traced: before and after it, the GPU had no work."]
     );
 }
+
+#[test]
+fn counts_bytes_and_the_times_of_ranges_are_those_of_a_plain_count() {
+    for seed in 0..200 {
+        let (mut random, mut process) = (fastrand::Rng::with_seed(seed), Process::default());
+        let names = ["a", "b", "c"].map(|name| process.names.intern(name));
+        let graph =
+            Graph { kernels: vec![names[0]; 2], copies: vec![copy(Direction::DeviceToHost, 5)], fills: vec![1] };
+        process.graphs.insert(GraphId(1), graph);
+        let (mut events, mut open) = (Vec::new(), [Vec::new(), Vec::new()]);
+        let mut sums = BTreeMap::<String, u64>::new();
+        let mut add = |key: &str, amount: u64| *sums.entry(key.into()).or_default() += amount;
+        let last = random.u64(2..200);
+        process.last_seen = Nanos(last * 100);
+        for (id, now) in (1..last).map(|id| (id, id * 100)) {
+            let (thread, name, bytes) = (random.u32(..2), random.usize(..3), random.u64(1..1000));
+            let (stack, upload) = (&mut open[thread as usize], copy(Direction::HostToDevice, bytes));
+            let (op, done, parts): (_, _, &[_]) = match random.u8(..6) {
+                0 => {
+                    events.push(range(thread, (now, now), Edge::Push, names[name], 0));
+                    stack.push((name, now));
+                    continue;
+                }
+                1 => {
+                    let Some((name, begin)) = stack.pop() else { continue };
+                    events.push(range(thread, (now, now), Edge::Pop, NameId::NONE, 0));
+                    add(&format!("host in {name}"), now - begin);
+                    continue;
+                }
+                2 => (Op::Launch(kernel(names[0])), Work::Kernel(kernel(names[0])), &[("kernels", 1)]),
+                3 => (Op::Copy(upload), Work::Copy(upload), &[("copies", 1), ("up", bytes)]),
+                4 => (Op::Fill { bytes }, Work::Fill { bytes }, &[("fills", 1)]),
+                _ => {
+                    let parts = &[("kernels", 2), ("copies", 1), ("down", 5), ("fills", 1)];
+                    (Op::GraphLaunch(GraphId(1)), Work::Graph(GraphId(1)), parts)
+                }
+            };
+            let (host_ns, device_ns, fate) = (random.u64(1..90), random.u64(1..500), random.u8(..8));
+            let made = call(thread, (now, now + host_ns), id, op);
+            events.push(changed(made, |call| (call.status, call.captured) = ((fate == 0).into(), fate == 1)));
+            add("calls", 1);
+            add("host", host_ns);
+            match fate {
+                0 => add("failed", 1),
+                1 => add("captured", 1),
+                _ => parts.iter().for_each(|&(key, amount)| add(key, amount)),
+            }
+            if fate > 2 {
+                events.push(work(0, (now + 50, now + 50 + device_ns), id, done));
+                let inside = (0..3).filter(|&name| stack.iter().any(|open| open.0 == name));
+                inside.for_each(|name| add(&format!("device in {name}"), device_ns));
+            }
+        }
+        open.concat().into_iter().for_each(|(name, begin)| add(&format!("host in {name}"), last * 100 - begin));
+
+        let summary = summary(process, &events);
+        let (calls, device) = (summary.calls.all(), summary.devices.first().copied().unwrap_or_default());
+        let totals = [
+            ("calls", calls.iter().map(|spent| spent.count).sum()),
+            ("host", calls.iter().map(|spent| spent.host_ns).sum()),
+            ("failed", summary.failures.iter().map(|failure| failure.count).sum()),
+            ("captured", summary.captured_calls),
+            ("kernels", device.kernels),
+            ("copies", device.memcpys),
+            ("fills", device.memsets),
+            ("up", summary.copied_bytes(Direction::HostToDevice).unwrap()),
+            ("down", summary.copied_bytes(Direction::DeviceToHost).unwrap()),
+        ];
+        let of_ranges = summary.ranges.iter().flat_map(|row| {
+            let name = row.name.as_bytes()[0] - b'a';
+            [(format!("host in {name}"), row.host_ns), (format!("device in {name}"), row.device_ns.unwrap_or(0))]
+        });
+        let reported = totals.map(|(key, sum)| (key.to_owned(), sum)).into_iter().chain(of_ranges);
+        assert_eq!(BTreeMap::from_iter(reported.filter(|(_, sum)| *sum > 0)), sums, "seed {seed}");
+        assert_eq!(summary.kernels.iter().map(|row| row.ran.count).sum::<u64>(), device.kernels, "seed {seed}");
+    }
+}
