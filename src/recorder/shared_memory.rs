@@ -17,8 +17,8 @@ const MIN_BYTES: u64 = 1 << 20;
 const MAX_BYTES: u64 = 16 << 20;
 /// NCCL and data loaders need shared memory too, so we take at most one part in this many of what is free.
 const SHARE: u64 = 16;
-/// How long the first event waits for the ring's filesystem.
-const PATIENCE: Duration = Duration::from_secs(3);
+/// How long the first event waits for the ring's filesystem. An overloaded machine must not pass for a stall.
+const PATIENCE: Duration = Duration::from_secs(10);
 /// A ring's file ends with the path of its trace and then zeros, for whoever finds it after its process has died.
 pub const TRACE_PATH_BYTES: usize = 4096;
 
