@@ -49,6 +49,12 @@ def test_a_file_size_limit_of_nothing(tmp_path):
     assert not [*tmp_path.glob("trace/*"), *tmp_path.glob("rings/*")]
 
 
+@pytest.fixture
+def outside_dev(tmp_path):
+    if Path("/dev") in tmp_path.parents:
+        pytest.skip("skipped: the test's own folder is under /dev")
+
+
 @pytest.mark.parametrize(
     "script",
     [
@@ -57,15 +63,15 @@ def test_a_file_size_limit_of_nothing(tmp_path):
     ],
     ids=["full", "missing"],
 )
+@pytest.mark.usefixtures("outside_dev")
 def test_a_full_or_missing_dev_shm(tmp_path, script):
-    if Path("/dev") in tmp_path.parents:
-        pytest.skip("skipped: the test's own folder is under /dev")
     (line,) = said(play(tmp_path, after_mounting(script, [program("steady")]), env={"GPUTAP_RING_DIR": ""}))
     report = process(tmp_path)
     assert "/dev/shm" in line and "private memory" in line and "private memory" in report["warnings"][0]
     assert (report["calls"]["launch"], report["dropped"]) == (ALL, 0)
 
 
+@pytest.mark.usefixtures("outside_dev")
 def test_dev_shm_that_fills_up_later(tmp_path):
     fill = [program("steady"), "cat /dev/zero >> /dev/shm/full 2> /dev/null; test -s /dev/shm/full"]
     command = after_mounting("mount -t tmpfs -o size=64m tmpfs /dev/shm", fill)
