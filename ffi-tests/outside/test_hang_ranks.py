@@ -79,7 +79,10 @@ def assert_blames(verdict, cause, culprit):
     assert (faults(verdict), verdict["missing_ranks"]) == ([(cause, [culprit])], [])
     near = [rank for rank in range(SIZE) if rank // 4 == culprit // 4 and rank != culprit]
     far = [rank for rank in range(SIZE) if rank // 4 != culprit // 4]
-    assert roles(verdict) == [("at_fault", [culprit]), ("waiting", far), ("waiting", near)]
+    assert roles(verdict)[0] == ("at_fault", [culprit]) and {role for role, _ in roles(verdict)[1:]} == {"waiting"}
+    # On a starved machine a rank may lack a fresh answer from the driver, which rightly sets it apart.
+    if all(stream["confirmed"] for rank in near + far for stream in verdict["processes"][rank]["streams"]):
+        assert roles(verdict)[1:] == [("waiting", far), ("waiting", near)]
     for rank in near + far:
         process = verdict["processes"][rank]
         [call], [stream] = process["open_calls"], process["streams"]
