@@ -4,7 +4,7 @@ use std::collections::hash_map::Entry;
 
 use rustc_hash::FxHashMap;
 
-use super::survey::{Members, Survey, can_cause_work, group_of};
+use super::survey::{IDS_PER_GROUP, Members, Survey, can_cause_work, group_of};
 use crate::event::{Call, Correlation, DeviceWork, Event, Nanos, What};
 
 /// Device work whose times can be believed.
@@ -43,9 +43,37 @@ pub struct Join<Origin> {
 
 struct Group<Origin> {
     to_come: Members,
-    origins: FxHashMap<Correlation, Origin>,
+    origins: Origins<Origin>,
     /// The work whose call may still come.
     waiting: FxHashMap<Correlation, Vec<Timed>>,
+}
+
+/// The calls of one group, by their ids.
+struct Origins<Origin> {
+    /// For each id, 0 or its place in `all`, counted from 1.
+    places: Box<[u16; IDS_PER_GROUP as usize]>,
+    all: Vec<Origin>,
+}
+
+impl<Origin> Origins<Origin> {
+    fn for_calls(calls: u32) -> Self {
+        Self { places: Box::new([0; _]), all: Vec::with_capacity(u64::from(calls).min(IDS_PER_GROUP) as usize) }
+    }
+
+    #[inline]
+    fn get(&self, id: Correlation) -> Option<&Origin> {
+        self.all.get(usize::from(self.places[(id.0 % IDS_PER_GROUP) as usize]).wrapping_sub(1))
+    }
+
+    /// The first call with an id keeps it.
+    #[inline]
+    fn add(&mut self, id: Correlation, origin: impl FnOnce() -> Origin) {
+        let place = &mut self.places[(id.0 % IDS_PER_GROUP) as usize];
+        if *place == 0 {
+            self.all.push(origin());
+            *place = self.all.len() as u16;
+        }
+    }
 }
 
 impl<Origin: Copy> Join<Origin> {
@@ -105,8 +133,7 @@ impl<Origin: Copy> Join<Origin> {
             Entry::Occupied(group) => Some(group.into_mut()),
             Entry::Vacant(place) => {
                 let to_come = self.survey.groups.remove(&key)?;
-                let mut origins = FxHashMap::default();
-                origins.reserve(to_come.calls.min(512) as usize);
+                let origins = Origins::for_calls(to_come.calls);
                 Some(place.insert(Group { to_come, origins, waiting: FxHashMap::default() }))
             }
         }
@@ -121,10 +148,11 @@ impl<Origin: Copy> Join<Origin> {
     ) {
         let key = group_of(call.correlation);
         let Some(group) = self.group(key) else { return };
-        let origin = *group.origins.entry(call.correlation).or_insert_with(|| origin(call));
+        group.origins.add(call.correlation, || origin(call));
         group.to_come.calls = group.to_come.calls.saturating_sub(1);
         if !group.waiting.is_empty() {
-            group.waiting.remove(&call.correlation).into_iter().flatten().for_each(|timed| take(timed, Some(origin)));
+            let origin = group.origins.get(call.correlation).copied();
+            group.waiting.remove(&call.correlation).into_iter().flatten().for_each(|timed| take(timed, origin));
             if group.to_come.calls == 0 {
                 group.waiting.drain().flat_map(|(_, work)| work).for_each(|timed| take(timed, None));
             }
@@ -139,7 +167,7 @@ impl<Origin: Copy> Join<Origin> {
         let (correlation, key) = (timed.work.correlation, group_of(timed.work.correlation));
         let Some(group) = self.group(key) else { return take(timed, None) };
         group.to_come.work = group.to_come.work.saturating_sub(1);
-        match group.origins.get(&correlation) {
+        match group.origins.get(correlation) {
             None if group.to_come.calls > 0 && correlation != Correlation::NONE => {
                 group.waiting.entry(correlation).or_default().push(timed);
             }
@@ -153,7 +181,7 @@ impl<Origin: Copy> Join<Origin> {
     /// How many calls and pieces of work are being kept.
     #[cfg(test)]
     pub(super) fn held(&self) -> usize {
-        self.open.values().map(|group| group.origins.len() + group.waiting.values().flatten().count()).sum()
+        self.open.values().map(|group| group.origins.all.len() + group.waiting.values().flatten().count()).sum()
     }
 }
 

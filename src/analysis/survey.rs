@@ -7,7 +7,7 @@ use crate::event::{Call, Correlation, Event, Nanos, Op, What};
 
 const EVENTS_PER_EPOCH: u64 = 1 << 12;
 /// Neighbouring correlation ids are used at about the same time, so they are counted together.
-const IDS_PER_GROUP: u64 = 1 << 9;
+pub(super) const IDS_PER_GROUP: u64 = 1 << 9;
 /// Work is a straggler if it began before all the work of an epoch this much earlier.
 const STRAGGLER_EPOCHS: usize = 64;
 const MAX_STRAGGLERS: usize = 1 << 16;

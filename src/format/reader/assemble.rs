@@ -137,14 +137,14 @@ impl Assembler {
     #[inline]
     fn take_record(&mut self, words: &[u64], visit: &mut impl FnMut(&Event, &Process)) {
         match record::decode(words, self) {
-            Decoded::Event(event) => {
+            Decoded::Event(ref event) => {
                 self.process.last_seen = self.process.last_seen.max(event.end);
                 // The file may stop short of the next status, which would say that the call has returned.
                 if let (What::Call(call), [_, ..]) = (&event.what, &self.process.open_calls[..]) {
                     self.close(event.thread, call);
                 }
                 let Self { cuts, carried, process, .. } = self;
-                cuts.pass(&event, &process.pauses, |event| deliver(carried, event, process, visit));
+                cuts.pass(event, &process.pauses, |event| deliver(carried, event, process, visit));
             }
             Decoded::Label(Subject::Thread(thread), name) => drop(self.process.thread_names.insert(thread, name)),
             Decoded::Label(Subject::Stream(stream), name) => drop(self.process.stream_names.insert(stream, name)),
