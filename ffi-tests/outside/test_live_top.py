@@ -8,6 +8,7 @@ import re
 import signal
 import struct
 import subprocess
+import sys
 import termios
 from contextlib import ExitStack, closing
 from http.client import HTTPConnection
@@ -15,7 +16,7 @@ from http.client import HTTPConnection
 import pytest
 from cli_support import GPUTAP, gputap, only_line
 from steering import job, started, top, until
-from support import BUILD, ROOT, installed, simulated
+from support import BUILD, ROOT, WORKLOADS, installed, simulated
 from tracing import preloaded
 
 
@@ -209,3 +210,14 @@ def test_what_is_no_trace_is_named(workload, tmp_path):
     seen = json.loads(gputap("top", "--json", tmp_path / "trace").stdout)
     assert [process["state"] for process in seen["processes"]] == ["finished"]
     assert [re.findall(r"(\w+)\.gputap", warning) for warning in seen["warnings"]] == [["empty"], ["text"]]
+
+
+@pytest.mark.parametrize(("keep", "files"), [("", 3), ("60s", 2)])
+def test_workers_that_have_ended_are_no_trouble_and_under_keep_ranges_alone_leave_no_file(tmp_path, keep, files):
+    env = os.environ | simulated() | preloaded(tmp_path) | {"RANK": "0", "GPUTAP_KEEP": keep, "GPUTAP_RUN_ID": "one"}
+    pipe = subprocess.PIPE
+    with subprocess.Popen([sys.executable, WORKLOADS / "forked_workers.py"], env=env, stdin=pipe, stdout=pipe) as rank:
+        pid = int(rank.stdout.readline())
+        assert len(list((tmp_path / "trace").glob("*.gputap"))) == files
+        shown = json.loads(gputap("top", "--json", tmp_path / "trace").stdout)["processes"]
+        assert [(process["pid"], process["state"]) for process in shown] == [(pid, "running")]

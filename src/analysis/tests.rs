@@ -391,3 +391,14 @@ fn counts_bytes_and_the_times_of_ranges_are_those_of_a_plain_count() {
         assert_eq!(summary.kernels.iter().map(|row| row.ran.count).sum::<u64>(), device.kernels, "seed {seed}");
     }
 }
+
+#[test]
+fn a_wait_that_has_not_returned_leads_the_verdict_and_counts_as_waiting() {
+    let mut process = Process { last_seen: Nanos(10_000_000_000), ..Process::default() };
+    let api = process.names.intern("cuStreamSynchronize");
+    let What::Call(wait) = call(1, (0, 0), 2, Op::Wait(WaitFor::Stream)).what else { panic!("not a call") };
+    process.open_calls.push(OpenCall { thread: Thread(1), since: Nanos(2_000_000_000), call: Call { api, ..wait } });
+    let verdict = summary(process, &[call(1, (0, 5), 1, Op::Launch(kernel(NameId::NONE)))]).verdict;
+    assert!(verdict[0].contains("inside cuStreamSynchronize for 8.00 s"), "{verdict:?}");
+    assert!(verdict[2].contains("waited for the GPU for 80% of 10.0 s"), "{verdict:?}");
+}

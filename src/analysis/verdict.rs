@@ -3,10 +3,12 @@
 use super::diagnose::MIN_OPERATIONS;
 use super::units::{counted, percent, time};
 use super::{DeviceRow, Finding, FindingKind, Summary, Usage, coverage, meaning, names};
+use crate::event::Op;
 use crate::import::Filter;
 
 /// A device that works for this share of its span sets the pace.
 const BUSY_PERCENT: u64 = 85;
+const BLOCKED_NS: u64 = 1_000_000_000;
 
 pub fn verdict(summary: &Summary, filter: &Filter) -> Vec<String> {
     let filtered = *filter != Filter::default();
@@ -19,6 +21,7 @@ pub fn verdict(summary: &Summary, filter: &Filter) -> Vec<String> {
         () if filtered => vec!["No GPU work is left after the filters.".into()],
         () => vec!["The trace holds no GPU work: no kernel, copy or fill ran, or none was recorded.".into()],
     };
+    lines.splice(..0, blocked(summary));
     if let Some(usual_ns) = summary.step_ns().filter(|_| summary.steps.len() > 1) {
         lines.push(format!("A step takes {}, the median of {}.", time(usual_ns), summary.steps.len()));
     }
@@ -46,6 +49,17 @@ pub fn verdict(summary: &Summary, filter: &Filter) -> Vec<String> {
         lines.push("Only what the filters keep is counted: the GPU may have run other work in the gaps.".into());
     }
     lines
+}
+
+/// A call that has not returned is in no other figure, and may be the whole story.
+fn blocked(summary: &Summary) -> Option<String> {
+    let (process, traced_ns) = (&summary.process, summary.duration_ns()?);
+    let oldest = process.open_calls.iter().min_by_key(|open| open.since)?;
+    let (open_ns, name) = (process.last_seen.since(oldest.since), process.names.get(oldest.call.api));
+    (open_ns >= BLOCKED_NS.max(traced_ns / 10)).then(|| {
+        let stood = time(open_ns);
+        format!("At the end it had been inside {name} for {stood}, which `gputap hang` can judge.")
+    })
 }
 
 fn timed(summary: &Summary, working: &[(&DeviceRow, Usage)], filter: &Filter) -> Vec<String> {
@@ -128,7 +142,11 @@ fn untimed(summary: &Summary) -> Vec<String> {
          `gputap run --device-timing cupti` or `events` records them, and `gputap time` asks a running job for some."
             .into(),
     ];
-    let (waited_ns, traced_ns) = (summary.calls.wait.host_ns, summary.recorded_ns().unwrap_or(0));
+    let waiting = summary.process.open_calls.iter().filter(|open| matches!(open.call.op, Op::Wait(_)));
+    let since = waiting.map(|open| open.since.max(summary.first_seen.unwrap_or_default())).min();
+    let waited_ns =
+        summary.calls.wait.host_ns.saturating_add(since.map_or(0, |at| summary.process.last_seen.since(at)));
+    let traced_ns = summary.recorded_ns().unwrap_or(0);
     if 0 < waited_ns && waited_ns <= traced_ns {
         lines.push(format!(
             "The host waited for the GPU for {} of {}.",

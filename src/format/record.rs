@@ -190,6 +190,11 @@ impl<'a> Record<'a> {
         Self { fields: [a, b, c, d, e, f, g, h, i, j], count: self.count, text: self.text }
     }
 
+    /// A call or device work.
+    pub fn is_an_operation(&self) -> bool {
+        kind(self.fields[0]) < MEMORY as usize
+    }
+
     pub fn to_words(self) -> Vec<u64> {
         let mut words = vec![0; self.words()];
         self.write(|index, word| words[index] = word);

@@ -6,7 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Recording, UNHURRIED};
+use super::{AWAITS_AN_OPERATION, Recording, UNHURRIED};
 use crate::event::Ticks;
 use crate::format::record::{Record, Subject};
 use crate::format::ring::{Cursor, Slot};
@@ -51,6 +51,9 @@ pub fn record(record: Record) {
 #[cold]
 #[inline(never)]
 fn record_slowly(lane: &mut Lane, record: &Record) {
+    if AWAITS_AN_OPERATION.load(Relaxed) && !super::is_on() && !record.is_an_operation() {
+        return;
+    }
     guarded(|| {
         if let Some(recording) = attach(lane) {
             recording.push(lane.as_mut().map(|(_, cursor)| cursor), record);

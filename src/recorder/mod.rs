@@ -63,6 +63,9 @@ static CURRENT: AtomicPtr<Recording> = AtomicPtr::new(ptr::null_mut());
 /// So it does during a fork, where the slow path finds out whether it is in the child.
 static UNHURRIED: AtomicPtr<Recording> = AtomicPtr::new(ptr::null_mut());
 static EXITING: AtomicBool = AtomicBool::new(false);
+/// In a forked child under `--keep`, ranges alone start no recording: a data loader's workers come anew with each
+/// epoch, and their files would pile up.
+static AWAITS_AN_OPERATION: AtomicBool = AtomicBool::new(false);
 /// How long the exit waits for a recording that is starting or stopping.
 const EXIT_PATIENCE_MS: u32 = 2000;
 
@@ -197,6 +200,7 @@ pub fn in_forked_child() {
         recording.abandon();
         enter(&mut STATE.lock(), State::Armed(recording.settings.clone()));
     }
+    AWAITS_AN_OPERATION.store(matches!(&*STATE.lock(), State::Armed(Settings { keep: Some(_), .. })), Relaxed);
 }
 
 /// Totals over all the recordings of this process.

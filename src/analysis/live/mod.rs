@@ -3,7 +3,7 @@
 pub mod find;
 mod rates;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 
 use serde::Serialize;
@@ -115,6 +115,7 @@ impl Watcher {
             self.seen.insert(token, seen);
         }
         keep_latest_run(&mut all);
+        leave_out_ended_helpers(&mut all);
         all.sort_by_cached_key(|it| (it.identity.rank.is_none(), it.identity.rank, it.file.clone()));
         all
     }
@@ -185,6 +186,24 @@ impl Seen {
     }
 }
 
+/// A worker that ran no kernel for a rank or a parent, and has ended, is no trouble. Python's end by `_exit`, which
+/// looks like a death.
+fn leave_out_ended_helpers(all: &mut Vec<Figures>) {
+    let may_be_one = |it: &Figures| {
+        let mut devices = it.status.totals.iter().flat_map(|totals| &totals.devices);
+        let works = devices.any(|device| device.launches > 0 || device.graph_launches > 0);
+        matches!(it.state, State::Dead | State::Finished) && !works && it.status.communicators.is_empty()
+    };
+    let place = |it: &Figures, pid: u32| (it.identity.boot_id.clone(), it.identity.pid_namespace, pid);
+    let others = all.iter().filter(|it| !may_be_one(it));
+    let (ranks, parents): (HashSet<_>, HashSet<_>) =
+        others.map(|it| (it.identity.rank, place(it, it.identity.pid))).unzip();
+    all.retain(|it| {
+        let has_a_master = it.identity.rank.is_some() && ranks.contains(&it.identity.rank);
+        !(may_be_one(it) && (has_a_master || parents.contains(&place(it, it.identity.parent_pid))))
+    });
+}
+
 /// Keeps the processes that are there now, or else the last to be heard of, with those that ran beside them.
 fn keep_latest_run(all: &mut Vec<Figures>) {
     let heard = |it: &Figures| it.wall_ns(it.status.at.max(it.identity.recording_since));
@@ -194,6 +213,6 @@ fn keep_latest_run(all: &mut Vec<Figures>) {
         latest.extend(all.iter().max_by_key(|it| heard(it)));
     }
     let since = latest.iter().map(|it| it.wall_ns(it.identity.recording_since)).min().unwrap_or(0);
-    let runs: std::collections::HashSet<_> = latest.iter().map(|it| it.identity.run_id.clone()).collect();
+    let runs: HashSet<_> = latest.iter().map(|it| it.identity.run_id.clone()).collect();
     all.retain(|it| heard(it) >= since || !it.identity.run_id.is_empty() && runs.contains(&it.identity.run_id));
 }

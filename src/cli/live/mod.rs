@@ -46,7 +46,7 @@ fn look(watcher: &mut Watcher, trace: Option<&Path>) -> Result<Look> {
 
 impl Look {
     fn of_some(self, trace: &Path) -> Result<Self> {
-        let hint = "a process makes its file at its first CUDA call, and folders inside it are not searched";
+        let hint = "a process makes its file at its first launch, copy, wait or allocation, and folders inside it are not searched";
         match (self.processes.is_empty(), self.warnings.first()) {
             (true, why) => Err(format!("{} holds no gputap trace: {}", trace.display(), why.map_or(hint, |why| why))),
             (false, _) => Ok(self),
