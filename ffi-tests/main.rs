@@ -2,6 +2,7 @@
 
 mod examples;
 mod plugins;
+mod released;
 mod toolchain;
 
 use std::collections::BTreeSet;

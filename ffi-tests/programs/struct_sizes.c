@@ -1,33 +1,6 @@
-// Callers built with an older or a newer header work, and no field ever moves.
+// Callers built with an older or a newer header work.
 
 #include "witness.h"
-
-// Where fields are on 64-bit Linux. Add lines for new fields, and change none.
-#define AT(Type, field, offset) _Static_assert(offsetof(Gputap##Type, field) == offset, #Type "." #field " has moved");
-#define AT4(Type, a, b, c, d, w, x, y, z) AT(Type, a, w) AT(Type, b, x) AT(Type, c, y) AT(Type, d, z)
-#define TIMED(Type) AT4(Type, correlation_id, begin_ns, end_ns, stream, 8, 16, 24, 32) AT(Type, device, 40)
-#define CALL(Type) TIMED(Type) AT(Type, status, 44) AT(Type, api, 48)
-CALL(Launch) AT4(Launch, kernel_name, thread_dims, block_dims, kernel, 56, 64, 76, 88)
-AT4(Launch, shared_memory_bytes, arg_count, args, arg_sizes, 96, 100, 104, 112)
-CALL(GraphLaunch) AT(GraphLaunch, graph, 56)
-CALL(Memcpy) AT4(Memcpy, size, direction, pageable, source, 56, 64, 68, 72) AT(Memcpy, destination, 80)
-CALL(Memset) AT(Memset, size, 56) AT(Memset, destination, 64)
-CALL(Wait) AT(Wait, target, 56) AT(Wait, handle, 64)
-TIMED(DeviceWork) AT4(DeviceWork, kind, kernel_name, size, direction, 44, 48, 56, 64)
-AT4(MemoryRecord, address, size, total_allocated, total_reserved, 8, 16, 24, 32)
-AT4(MemoryRecord, timestamp_ns, stream, device, kind, 40, 48, 56, 60)
-AT4(TraceListener, user_data, destroy, launch_submit, synchronous_memcpy_h2d_begin, 8, 16, 24, 32)
-AT4(TraceListener, synchronous_memcpy_h2d_complete, synchronous_memcpy_d2h_begin, synchronous_memcpy_d2h_complete,
-    block_host_until_done_begin, 40, 48, 56, 64)
-AT4(TraceListener, block_host_until_done_complete, memcpy_submit, memset_submit, graph_launch_submit, 72, 80, 88, 96)
-AT(TraceListener, memory_record, 104) AT(TraceListener, device_work_complete, 112) AT(TraceListener, sources, 120)
-AT(MemoryRecorderOptions, capacity, 8) AT(MemoryRecorderOptions, sources, 16)
-AT(RecordingOptions, output, 8) AT(RecordingOptions, ring_dir, 16) AT(RecordingOptions, sources, 24)
-AT(Counters, written, 8) AT(Counters, dropped, 16)
-AT4(ProfilerContext, eager_context, sources, device_times, max_events, 8, 16, 20, 24)
-AT(ProfilerReply, message, 8) AT(ProfilerReply, data, 16) AT(ProfilerReply, data_size, 24)
-AT4(Profiler, user_data, destroy, start, stop, 8, 16, 24, 32) AT(Profiler, collect_data, 40)
-AT4(ProfilerFactory, user_data, destroy, create, name, 8, 16, 24, 32)
 
 // A copy of another size on the heap, where the sanitizers see any access past its end. New fields are all ones.
 static void *resized(const void *original, size_t size) {
