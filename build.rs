@@ -51,8 +51,8 @@ mod carried {
         libraries.extend(simulator.clone().map(|(.., soname)| format!("sim/{soname}")));
         let embedded: String = libraries[2..].iter().map(|name| format!("built!({name:?}),")).collect();
         fs::write(out.join("simulator.rs"), format!("&[{embedded}]")).expect("OUT_DIR is writable");
-        if env::var_os("CLIPPY_ARGS").is_some() {
-            // Nothing that clippy builds is run, so empty files serve.
+        if env::var_os("CLIPPY_ARGS").is_some() || cfg!(feature = "fuzz") {
+            // Nothing that clippy builds is run, and the fuzzers load no library, so empty files serve.
             return libraries.iter().for_each(|name| fs::write(out.join(name), []).expect("OUT_DIR is writable"));
         }
 

@@ -8,6 +8,9 @@ mod demo;
 mod diff;
 mod doctor;
 mod export;
+#[cfg(feature = "fuzz")]
+#[path = "../../ffi-tests/fuzz/mod.rs"]
+mod fuzz;
 mod hang;
 mod input;
 mod install;
