@@ -146,7 +146,7 @@ def device_timing(folder: Path) -> Iterator[Figure]:
     """On the simulator, so these figures include its work and none of a real driver's."""
     simulator = BUILD / "sim"
     program = compile_program("timed", folder, cuda_headers(), simulator / "libcuda.so.1")
-    env = {**PRELOAD, "LD_LIBRARY_PATH": simulator, "GPUTAP_SIM_KERNEL_NS": "0", "GPUTAP_OUTPUT": folder / "timed"}
+    env: Env = {**PRELOAD, "LD_LIBRARY_PATH": simulator, "GPUTAP_SIM_KERNEL_NS": "0", "GPUTAP_OUTPUT": folder / "trace"}
     costs = {
         mode: run([program], {**env, "GPUTAP_DEVICE_TIMING": mode}).samples() for mode in ("off", "cupti", "events")
     }
