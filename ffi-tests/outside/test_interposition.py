@@ -51,6 +51,13 @@ def test_every_launch_copy_fill_wait_and_allocation_of_the_real_driver_is_hooked
     assert wanted - exports(SHIM) == {"cuLaunchCooperativeKernelMultiDevice"}
 
 
+@pytest.mark.parametrize("driver", [12, 13])
+def test_every_way_of_the_real_driver_to_end_a_context_or_stream_is_hooked(driver):
+    ends = re.compile(r"cu\w*(Ctx|Stream)(Destroy|Detach|Release|Reset)(_|$)")
+    wanted = set(filter(ends.match, exports(real_driver(driver))))
+    assert len(wanted) >= 10 and wanted <= exports(SHIM)
+
+
 def test_the_shim_exports_the_table_and_the_core_interposes_nothing():
     assert exports(SHIM) == {function.name for function in sources.hooked("cu")} | set(sources.NCCL_HOOKS) | {"dlsym"}
     assert {function.name for function in sources.hooked()} <= exports(real_driver(13))

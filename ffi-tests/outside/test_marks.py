@@ -47,3 +47,13 @@ def test_no_question_meets_a_capture_or_a_destroyed_handle(workload, tmp_path, l
     not_ready, legacy_beside_capture = 600, 906
     assert {call["status"] for call in calls} <= {0, not_ready, legacy_beside_capture}
     assert_report_equals_log(process(tmp_path), calls)
+
+
+@pytest.mark.parametrize("timing", ["off", "events"])
+def test_no_question_meets_a_handle_that_ended_in_an_old_way(workload, tmp_path, log, timing):
+    done = run([workload("marks"), "old_endings"], simulated(log) | preloaded(tmp_path, timing) | ON)
+    calls, not_ready = read_log(log), 600
+    assert done.stderr == "" and len(marks(calls)) >= 10
+    assert {"cuCtxDetach", "cuCtxDestroy", "cuStreamDestroy"} <= {call["function"] for call in calls}
+    assert [call for call in calls if call["status"] not in (0, not_ready)] == []
+    assert_report_equals_log(process(tmp_path), calls)

@@ -104,6 +104,10 @@ def test_exports_and_look_ups_are_those_of_the_real_driver():
             for flags in (0, 1, 2, 8):
                 assert sim(base, version, flags) == real(base, version, flags), (base, version, flags)
                 reached.add(sim(base, version, flags)[2])
+    # CUDA 4 replaced these two.
+    for base in ("cuCtxDestroy", "cuStreamDestroy"):
+        assert sim(base, 3020, 0) == real(base, 3020, 0)
+        reached.add(sim(base, 3020, 0)[2])
     assert reached - {None} == ours
 
 

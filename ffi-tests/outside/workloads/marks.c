@@ -55,6 +55,31 @@ static void churn(void) {
     }
 }
 
+/* cuda.h hides these, or deprecates them. */
+static CUresult old(const char *name, void *argument) {
+    return ((CUresult (*)(void *, unsigned))driver_symbol(name))(argument, 0);
+}
+
+/* Each ends while its last launch is still to be asked about, and then leaves time for the question. */
+static void old_endings(void) {
+    OK(cuInit(0));
+    for (int way = 0; way < 8; way++) {
+        CUcontext context;
+        CUdeviceptr memory;
+        OK(cuCtxCreate(&context, NULL, 0, 0) || cuMemAlloc(&memory, 1 << 20));
+        CUfunction gemm = load_kernel(GEMM);
+        CUstream stream = new_stream(CU_STREAM_NON_BLOCKING);
+        if (way % 4 == 3) {
+            OK(launch(gemm, stream) || old("cuCtxAttach", &context) || old("cuCtxDetach", context));
+            OK(cuMemAlloc(&memory, 1 << 20));
+        }
+        OK(launch(gemm, stream) || cuStreamSynchronize(stream));
+        OK(way % 4 ? old(way % 4 == 1 ? "cuCtxDestroy" : "cuCtxDetach", context) : old("cuStreamDestroy", stream));
+        usleep(120000);
+        if (way % 4 == 0) OK(cuCtxDestroy(context));
+    }
+}
+
 static void burst(void) {
     use_device(0);
     CUfunction gemm = load_kernel(GEMM);
@@ -118,6 +143,7 @@ static void stuck_and_polling(void) {
 int main(int argc, char **argv) {
     static const struct scenario all[] = {
         SCENARIO(churn),
+        SCENARIO(old_endings),
         SCENARIO(burst),
         SCENARIO(dependent_launches),
         SCENARIO(stuck_in_a_wait),

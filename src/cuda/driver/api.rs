@@ -72,6 +72,7 @@ driver_calls! {
     fn cuStreamCreate(stream: *mut Handle, flags: u32);
     fn cuStreamQuery(stream: Handle);
     fn cuStreamGetFlags(stream: Handle, flags: *mut u32);
+    fn cuCtxFromGreenCtx(context: *mut Handle, green: Handle);
     fn cuStreamGetGreenCtx(stream: Handle, green: *mut Handle);
     fn cuStreamGetCtx(stream: Handle, context: *mut Handle);
     fn cuStreamIsCapturing(stream: Handle, status: *mut u32);

@@ -90,25 +90,56 @@ fn define_device(ordinal: i32) -> bool {
     true
 }
 
-/// Prepares for a context's end, which frees its memory, streams and kernels with no call of their own.
-fn ending(context: Handle) -> impl FnOnce(bool) {
+/// Prepares for the end of a context's streams, events and kernels, which have no call of their own.
+fn handles_ending(context: Handle) -> impl FnOnce(bool) {
     let forget = || (streams::forget(), kernels::forget());
-    let allocations = ledger::owned_by(context);
     let (end_events, end_marks) = (events::context_ending(context), marks::context_ending(context));
     forget();
     move |ended| {
         end_events(ended);
         end_marks(ended);
         forget();
+    }
+}
+
+/// The same for its memory.
+fn memory_ending(context: Handle) -> impl FnOnce(bool) {
+    let allocations = ledger::owned_by(context);
+    move |ended| {
         if ended {
             allocations.into_iter().for_each(|ticket| ledger::free(ticket, None));
         }
     }
 }
 
+fn ending(context: Handle) -> impl FnOnce(bool) {
+    let (end_memory, end_handles) = (memory_ending(context), handles_ending(context));
+    move |ended| {
+        end_handles(ended);
+        end_memory(ended);
+    }
+}
+
 pub fn destroy(context: Handle) -> impl FnOnce(Status) {
     let end = ending(context);
     move |status| end(status == SUCCESS)
+}
+
+/// Only the last detach ends the context, which then stops being current. Any detach ends our use of its handles, since
+/// giving up live ones is harmless.
+pub fn detach(context: Handle) -> impl FnOnce(Status) {
+    let (end_memory, end_handles) = (memory_ending(context), handles_ending(context));
+    move |status| {
+        end_handles(status == SUCCESS);
+        end_memory(status == SUCCESS && current() != context);
+    }
+}
+
+/// The memory stays, since it is the primary context's.
+pub unsafe fn destroy_green(green: Handle) -> impl FnOnce(Status) {
+    // SAFETY: the handle is one that the program is passing to the driver itself.
+    let end = api::ask(|context| unsafe { api::cuCtxFromGreenCtx(context, green) }).map(handles_ending);
+    move |status| end.into_iter().for_each(|end| end(status == SUCCESS))
 }
 
 pub unsafe fn retain_primary(made: *const Handle, device: i32) -> impl FnOnce(Status) {

@@ -110,12 +110,16 @@ always {
     10020 cuMemMap (address: Pointer, _n: usize, _offset: usize, handle: Handle, _flags: u64) => virtual_memory::map(address, handle);
     10020 cuMemUnmap (address: Pointer, n: usize) => virtual_memory::unmap(address, n);
 
+    2000 cuCtxDestroy (context: Handle) => contexts::destroy(context);
     4000 cuCtxDestroy_v2 (context: Handle) => contexts::destroy(context);
+    2000 cuCtxDetach (context: Handle) => contexts::detach(context);
+    12040 cuGreenCtxDestroy (green: Handle) => contexts::destroy_green(green);
     7000 cuDevicePrimaryCtxRetain (made: Made, device: i32) => contexts::retain_primary(made, device);
     7000 cuDevicePrimaryCtxRelease (device: i32) => contexts::release_primary(device, false);
     11000 cuDevicePrimaryCtxRelease_v2 (device: i32) => contexts::release_primary(device, false);
     7000 cuDevicePrimaryCtxReset (device: i32) => contexts::release_primary(device, true);
     11000 cuDevicePrimaryCtxReset_v2 (device: i32) => contexts::release_primary(device, true);
+    2000 cuStreamDestroy (stream: Handle) => streams::destroy(stream);
     4000 cuStreamDestroy_v2 (stream: Handle) => streams::destroy(stream);
     10000 cuStreamBeginCapture cuStreamBeginCapture_ptsz (_stream: Handle) => streams::begin_capture();
     10010 cuStreamBeginCapture_v2 cuStreamBeginCapture_v2_ptsz (_stream: Handle, _mode: u32) => streams::begin_capture();

@@ -19,7 +19,8 @@ pub fn name_of(wanted: u32) -> Option<&'static CStr> {
 
 const IDS: &str = "
     cuArray3DCreate_v2=274 cuArray3DGetDescriptor_v2=275 cuArrayCreate_v2=272 cuArrayDestroy=89
-    cuArrayGetDescriptor_v2=273 cuCtxCreate_v2=235 cuCtxCreate_v3=645 cuCtxCreate_v4=757 cuCtxDestroy_v2=322
+    cuArrayGetDescriptor_v2=273 cuCtxAttach=12 cuCtxCreate_v2=235 cuCtxCreate_v3=645 cuCtxCreate_v4=757
+    cuCtxDestroy=11 cuCtxDestroy_v2=322 cuCtxDetach=13
     cuCtxDisablePeerAccess=314 cuCtxEnablePeerAccess=313 cuCtxFromGreenCtx=753 cuCtxGetApiVersion=296
     cuCtxGetCurrent=304 cuCtxGetDevice=16 cuCtxGetDevice_v2=795 cuCtxGetFlags=391 cuCtxGetId=695 cuCtxGetLimit=137
     cuCtxGetStreamPriorityRange=370 cuCtxPopCurrent_v2=324 cuCtxPushCurrent_v2=323 cuCtxSetCurrent=303
@@ -107,6 +108,7 @@ const IDS: &str = "
     cuStreamAttachMemAsync=377 cuStreamAttachMemAsync_ptsz=438 cuStreamBeginCapture=495
     cuStreamBeginCaptureToGraph=720 cuStreamBeginCaptureToGraph_ptsz=721 cuStreamBeginCapture_ptsz=496
     cuStreamBeginCapture_v2=539 cuStreamBeginCapture_v2_ptsz=540 cuStreamCreate=124 cuStreamCreateWithPriority=367
+    cuStreamDestroy=127
     cuStreamDestroy_v2=326 cuStreamEndCapture=497 cuStreamEndCapture_ptsz=498 cuStreamGetCaptureInfo=536
     cuStreamGetCaptureInfo_ptsz=537 cuStreamGetCaptureInfo_v2=629 cuStreamGetCaptureInfo_v2_ptsz=630
     cuStreamGetCaptureInfo_v3=729 cuStreamGetCaptureInfo_v3_ptsz=730 cuStreamGetCtx=483 cuStreamGetCtx_ptsz=484

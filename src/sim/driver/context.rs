@@ -15,6 +15,8 @@ pub struct Context {
     flags: u32,
     /// False for a primary context that was reset or released: it keeps its handle, as on a real driver.
     active: bool,
+    /// The users that `cuCtxAttach` has added to its creator.
+    attached: u32,
     pub legacy: Handle,
     /// The default stream of each thread that has used its own.
     pub per_thread: Vec<(usize, Handle)>,
@@ -144,6 +146,23 @@ api! { c;
             pop();
         }
         c.contexts.remove(context).map(drop)
+    }
+    2000 fn cuCtxDestroy(context: Handle) {
+        Call::cuCtxDestroy_v2(c, context)
+    }
+    2000 fn cuCtxAttach(out: Out<Handle>, flags: u32) {
+        valid(flags == 0)?;
+        let context = c.context()?;
+        out.set(context)?;
+        c.contexts[context].attached += 1;
+        Ok(())
+    }
+    2000 fn cuCtxDetach(context: Handle) {
+        require(context != 0 && context == current(), INVALID_CONTEXT)?;
+        let found = c.contexts.get_mut(context)?;
+        let Some(left) = found.attached.checked_sub(1) else { return Call::cuCtxDestroy_v2(c, context) };
+        found.attached = left;
+        Ok(())
     }
     7000 fn cuDevicePrimaryCtxRetain(out: Out<Handle>, device: i32) {
         let device = device::ordinal(device)?;

@@ -111,6 +111,9 @@ api! { c;
         require(c.streams.get(stream)?.kind == Kind::Created, INVALID_HANDLE)?;
         c.destroy_stream(stream)
     }
+    2000 fn cuStreamDestroy(stream: Handle) {
+        Call::cuStreamDestroy_v2(c, stream)
+    }
     2000 fn cuStreamSynchronize | cuStreamSynchronize_ptsz (stream: Handle) as wait {
         c.settle(stream, false)
     }
