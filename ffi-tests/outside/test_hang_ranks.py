@@ -107,6 +107,20 @@ def test_each_fault_is_found_on_the_host_and_in_a_snapshot(start, tmp_path, culp
         assert faults(ask(trace)) == [(cause, [culprit])]
 
 
+def test_a_kernel_that_nccls_own_thread_launches_is_linked_to_its_collective(start, tmp_path):
+    def steps(rank):
+        last = "" if rank == 1 else "allreduce:1024 await sync"
+        return f"nonblocking initconfig await loop:3 allreduce:8 await next sync say:1 listen {last} stall"
+
+    with start(steps, size=2) as job:
+        set_off(job, tmp_path / "trace")
+        verdict = settled(tmp_path / "trace", 1)
+    [stream] = verdict["processes"][0]["streams"]
+    call, kernel = stream["candidates"]
+    assert (call["collective"]["sequence"], call["collective"]["count"]) == (4, 1024)
+    assert kernel["thread"] != verdict["processes"][0]["pid"] and faults(verdict) == [("never_entered", [1])]
+
+
 def elsewhere(tmp_path, *run):
     """Each rank is in a container of its own, on one of four hosts."""
     return lambda rank: [*other_host(f"node{rank // 4}", tmp_path / "rings"), *run]

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 
+import hanging
 import pytest
 import ranks
 import support
@@ -85,10 +86,11 @@ def test_timelines_show_a_collective_around_its_launch(run, tmp_path):
         "initscalable split:0:0 split:0:0",
         "group init endgroup group split:0:0 endgroup group split:0:0 endgroup",
         "nonblocking initconfig await split:0:0 await split:0:0 await",
+        "nonblocking initconfig await split:0:0 await split:0:0 await sandbox",
     ],
 )
 def test_each_way_to_make_communicators_gives_keys_that_all_ranks_share(run, tmp_path, creation):
-    run(3, f"{creation} use:2 allreduce:3 use:1 allreduce:2 use:0 allreduce:1 sync")
+    run(3, f"{creation} use:2 allreduce:3 await use:1 allreduce:2 await use:0 allreduce:1 await sync")
     keys = defaultdict(list)
     for call in collectives(tmp_path):
         keys[call.get("elements")].append(call["communicator"])
@@ -96,6 +98,24 @@ def test_each_way_to_make_communicators_gives_keys_that_all_ranks_share(run, tmp
         assert [[it["key"]] * 3 for it in process["communicators"]] == [keys[1], keys[2], keys[3]]
         assert [(it["rank"], it["size"]) for it in process["communicators"]] == [(process["rank"], 3)] * 3
     assert len({keys[count][0] for count in (1, 2, 3)}) == 3
+
+
+def test_a_split_is_known_by_its_key_with_no_descriptor_free(workload, tmp_path):
+    steps = "nonblocking initconfig await loop:2 split:0:0 await next listen nofiles use:1 allreduce:1 await sync"
+    with ranks.start(ranks.program(workload), tmp_path, 1, lambda _: steps) as job:
+        ranks.eventually(lambda: ranks.so_far(tmp_path))
+        job.tell(0)
+        job.finish()
+    _, first, _ = tracing.process(tmp_path)["communicators"]
+    assert collectives(tmp_path)[-1]["communicator"] == first["key"]
+
+
+@pytest.mark.parametrize("kept", [0, 2])
+def test_splits_that_are_destroyed_unused_leave_the_heartbeat(run, tmp_path, kept):
+    keep = "split:0:0 await " * kept
+    run(1, f"nonblocking initconfig await {keep} destroynull loop:40 split:0:0 await destroylast next")
+    [process], latest_ended = hanging.ask(tmp_path / "trace")["processes"], 16
+    assert len(process["communicators"]) == 1 + kept + latest_ended
 
 
 def test_a_process_that_is_every_member_has_no_rank(run, tmp_path):

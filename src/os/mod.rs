@@ -8,6 +8,7 @@ pub mod fork;
 pub mod job;
 pub mod loader;
 pub mod mapping;
+pub mod peek;
 pub mod process;
 pub mod stack;
 pub mod stderr;

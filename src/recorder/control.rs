@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use once_cell::race::OnceBox;
 
+use super::progress::PROGRESS;
 use super::{Recording, definitions};
 use crate::demand;
 use crate::event::{Nanos, TimingMode};
@@ -85,10 +86,13 @@ fn carry_out(request: Request) {
             PAUSED_SINCE.store(since, SeqCst);
             WINDOW.store(0, SeqCst);
             demand::pause_recorder(true);
+            PROGRESS.lock().forget_operations();
             definitions::define(Defined::Pause(Pause { since, until: 0 }));
         }
         (request::RESUME, Some(Nanos(since))) => {
             demand::pause_recorder(false);
+            // A call that was under way at the pause has added its operation since.
+            PROGRESS.lock().forget_operations();
             PAUSED_SINCE.store(0, SeqCst);
             definitions::define(Defined::Pause(Pause { since, until: clock::now().0 }));
         }

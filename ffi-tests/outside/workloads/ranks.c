@@ -1,7 +1,14 @@
 /* One rank of a job: `ranks JOB RANK SIZE STEP...`. A step is a word and up to two numbers, such as `send:1024:3`.
  * NCCL is linked, or with -DBY_DLOPEN looked up, or with -DUNSEEN called past the hooks, as when it is linked statically. */
+#include <errno.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <nccl.h>
 #include <signal.h>
+#include <stddef.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "workload.h"
@@ -39,6 +46,23 @@ static void await_communicators(void) {
     }
 }
 
+/* As a container's filter may. */
+static void refuse_process_vm_readv(void) {
+    struct sock_filter steps[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    OK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
+    OK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, (&(struct sock_fprog){4, steps})));
+}
+
+static void use_up_descriptors(void) {
+    OK(setrlimit(RLIMIT_NOFILE, (&(struct rlimit){64, 64})));
+    while (dup(0) >= 0) continue;
+}
+
 static void step(const char *name, long n, int other) {
     /* Communicators are numbered in the order in which they are asked for. */
     STEP("init") return ACCEPTED(NCCL(CommInitRank)(&comms[made++], size, id, rank));
@@ -50,6 +74,8 @@ static void step(const char *name, long n, int other) {
     STEP("await") return await_communicators();
     STEP("use") return (void)(chosen = n);
     STEP("destroy") return ACCEPTED(NCCL(CommDestroy)(COMM));
+    STEP("destroylast") return ACCEPTED(NCCL(CommDestroy)(comms[--made]));
+    STEP("destroynull") return ACCEPTED(NCCL(CommDestroy)(NULL));
     STEP("abort") return ACCEPTED(NCCL(CommAbort)(COMM));
     STEP("expect") return (void)(expected = n);
 
@@ -82,6 +108,8 @@ static void step(const char *name, long n, int other) {
         return OK(cuGraphInstantiate(&graph, captured, 0));
     }
 
+    STEP("sandbox") return refuse_process_vm_readv();
+    STEP("nofiles") return use_up_descriptors();
     STEP("sleep") return (void)usleep(n * 1000);
     STEP("say") return (void)dprintf(1, "%ld\n", n);
     STEP("listen") return (void)getchar();

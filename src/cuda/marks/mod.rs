@@ -71,15 +71,25 @@ impl Local {
     }
 }
 
-/// Runs a call of NCCL's, whose kernels run these collectives.
-pub fn issuing<T>(calls: &[Call], work: impl FnOnce() -> T) -> T {
-    if !are_on(true) {
+/// Runs a call of NCCL's, whose kernels run these collectives. `goes_on` tells from its result that NCCL has left the
+/// launch to a thread of its own. That thread may get there first, so the calls are parked beforehand.
+pub fn issuing<T>(calls: &[Call], work: impl FnOnce() -> T, goes_on: impl FnOnce(&T) -> bool) -> T {
+    if calls.is_empty() || !are_on(true) {
         return work();
     }
+    PROGRESS.lock().parked.add(calls);
     with_local(|local| local.collectives.extend(calls.iter().take(MOST_CANDIDATES - 1)));
     let result = work();
     with_local(|local| local.collectives.clear());
+    if !goes_on(&result) {
+        PROGRESS.lock().parked.withdraw(calls);
+    }
     result
+}
+
+/// No kernel will come for what is left of its calls.
+pub fn communicator_ended(id: CommunicatorId) {
+    PROGRESS.lock().parked.end(id);
 }
 
 /// Says that the launch which this thread is entering is a programmatically dependent one, if `ask` finds so.
@@ -137,7 +147,13 @@ pub fn after(call: &Call, status: Status) {
         let collectives =
             local.collectives.iter().filter(|ours| is_nccls && ours.device.is_none_or(|_| ours.device == call.device));
         let (thread, now, mut progress) = (os::thread::id(), clock::now(), PROGRESS.lock());
-        collectives.chain([call]).for_each(|&call| progress.submit(key, now, thread, call));
+        let mut parked = Vec::new();
+        match is_nccls {
+            true if local.collectives.is_empty() => parked = progress.parked.take(call),
+            true => progress.parked.withdraw(&local.collectives),
+            false => {}
+        }
+        collectives.chain(&parked).chain([call]).for_each(|&call| progress.submit(key, now, thread, call));
     });
 }
 
@@ -148,7 +164,7 @@ fn follow(key: Key, device: Device, now: Nanos) -> Option<()> {
     let (flags, green) = unsafe {
         (ask(|flags| api::cuStreamGetFlags(stream, flags)), ask(|green| api::cuStreamGetGreenCtx(stream, green)))
     };
-    // We do not see a green context end, and it would take our events with it.
+    // A green context takes our events with it, and not every driver names it as its streams' context.
     if green.is_some_and(|green| green != 0) {
         return None;
     }

@@ -61,7 +61,7 @@ fn round() -> Option<()> {
 }
 
 /// After a fault every question gets an error. The work is not running then, so it counts as finished.
-fn answer(pass: Pass, Question { key, marks, tail }: &Question) -> Answer {
+fn answer(pass: Pass, Question { key, marks, tail, .. }: &Question) -> Answer {
     // SAFETY: the event is ours, and the pass shows that its context lives.
     let passed = marks.partition_point(|mark| pass.holds() && unsafe { api::cuEventQuery(mark.event) } != NOT_READY);
     let stream = streams::handle_of(key.stream);

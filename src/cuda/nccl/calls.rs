@@ -129,7 +129,8 @@ pub unsafe fn around(
     // SAFETY: the caller's promise.
     let entered = guarded(|traced| unsafe { enter(function, Library(address), request(), traced) });
     let Some(entered) = entered.flatten() else { return real() };
-    let status = marks::issuing(if entered.submits { &entered.work.calls } else { &[] }, real);
+    let submitted: &[Call] = if entered.submits { &entered.work.calls } else { &[] };
+    let status = marks::issuing(submitted, real, |&status| status == IN_PROGRESS);
     // SAFETY: as above.
     guarded(|_| unsafe { entered.exit(status) });
     status
@@ -156,7 +157,7 @@ unsafe fn enter(function: &Function, library: Library, request: Request, traced:
             entered.call.device = entered.work.calls.first()?.device;
             (entered.submits, entered.discards) = (runs, !runs);
         }
-        Request::End(handle) => entered.ends = members::known(handle),
+        Request::End(handle) => entered.ends = members::identify(handle),
         // SAFETY: the handles are those that the program is passing to NCCL.
         request => unsafe { entered.describe(request) },
     }
@@ -180,8 +181,8 @@ impl Entered {
         let library = self.library;
         // SAFETY: the caller's promise.
         let find = |handle| unsafe { library.find(handle) };
-        let child = |parent: &Communicator, name, how: &[u8]| Communicator {
-            key: if parent.key == 0 { 0 } else { members::key(members::mix(parent.key, how), parent.rank) },
+        let child = |parent: &Communicator, name, how: &[u8], key: &dyn Fn(u64) -> u64| Communicator {
+            key: if parent.key == 0 { 0 } else { key(members::mix(parent.key, how)) },
             parent: parent.id,
             device: parent.device,
             name,
@@ -219,18 +220,20 @@ impl Entered {
                 self.add(split);
                 if color != NO_COLOR && !made.is_null() {
                     let how = [split.sequence.to_le_bytes(), i64::from(color).to_le_bytes()];
-                    let id = members::add(child(&members::get(communicator), name, how.as_flattened()));
+                    let id =
+                        members::add(child(&members::get(communicator), name, how.as_flattened(), &members::only_key));
                     self.work.births.push(Birth { id, made, late: true });
                 }
             }
             Request::Shrink { parent, excluded, made, name } if !made.is_null() => {
                 // The parent may have failed, so NCCL is not asked about it.
-                let parent = members::get(members::known(parent).unwrap_or_default());
+                let parent = members::get(members::identify(parent).unwrap_or_default());
                 let how: Vec<u8> = excluded.iter().flat_map(|rank| rank.to_le_bytes()).collect();
                 let below =
                     |limit: u32| limit.saturating_sub(excluded.partition_point(|&rank| rank < limit as i32) as u32);
                 let (rank, size) = (below(parent.rank), below(parent.size));
-                self.create(Communicator { rank, size, ..child(&parent, name, &how) }, made, true);
+                let child = child(&parent, name, &how, &|seed| members::key(seed, parent.rank));
+                self.create(Communicator { rank, size, ..child }, made, true);
             }
             // The old members are given no id, and the new ones no parent, so no key can be agreed on.
             Request::Grow { size, rank, made, name } if !made.is_null() => {

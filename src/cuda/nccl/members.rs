@@ -1,18 +1,22 @@
 //! Which communicator each of the program's handles is, and the next number of its calls. This is followed whether or
 //! not anything records, since ranks are compared by those numbers.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::ffi::CStr;
-use std::os::unix::fs::FileExt;
 
 use super::{Comm, SUCCESS, Status};
 use crate::cuda::driver::contexts;
+use crate::cuda::marks;
 use crate::event::{Collective, CollectiveKind, Communicator, CommunicatorId, Device};
+use crate::format::meta::Defined;
 use crate::os::fork::ForkMutex;
-use crate::os::loader;
-use crate::recorder::communicators;
+use crate::os::{loader, peek};
+use crate::recorder::{communicators, definitions};
 
 const SONAME: &CStr = c"libnccl.so.2";
+/// A job may make communicators for ever. Past these counts the oldest is given up.
+const MOST_AWAITED: usize = 1024;
+const MOST_SEEDS: usize = 1024;
 
 /// The collectives share one count. The sends to each peer have their own, and so have the receives from it.
 type Count = Option<(CollectiveKind, i32)>;
@@ -28,8 +32,8 @@ pub struct Members {
     by_handle: BTreeMap<Comm, CommunicatorId>,
     /// Those whose handle NCCL will write later, from a thread of its own, and where.
     awaited: Vec<(CommunicatorId, usize)>,
-    /// How often each seed has come up for each rank. `NCCL_COMM_ID` makes every unique id the same.
-    seeds: BTreeMap<(u64, u32), u32>,
+    /// How often each seed has come up for each rank, the latest last. `NCCL_COMM_ID` makes every unique id the same.
+    seeds: VecDeque<((u64, u32), u32)>,
 }
 
 impl Members {
@@ -39,8 +43,22 @@ impl Members {
             by_id: BTreeMap::new(),
             by_handle: BTreeMap::new(),
             awaited: Vec::new(),
-            seeds: BTreeMap::new(),
+            seeds: VecDeque::new(),
         }
+    }
+
+    fn count_use(&mut self, seed: (u64, u32)) -> u32 {
+        let index = self.seeds.iter().rposition(|(known, _)| *known == seed);
+        let uses = index.and_then(|index| self.seeds.remove(index)).map_or(1, |(_, uses)| uses + 1);
+        self.seeds.push_back((seed, uses));
+        self.seeds.drain(..self.seeds.len().saturating_sub(MOST_SEEDS));
+        uses
+    }
+
+    /// Returns the one that has made room.
+    fn add_awaited(&mut self, id: CommunicatorId, address: usize) -> Option<CommunicatorId> {
+        self.awaited.push((id, address));
+        (self.awaited.len() > MOST_AWAITED).then(|| self.awaited.remove(0).0)
     }
 }
 
@@ -55,10 +73,12 @@ pub fn mix(seed: u64, bytes: &[u8]) -> u64 {
 
 /// The key of the next communicator that is made from this seed.
 pub fn key(seed: u64, rank: u32) -> u64 {
-    let mut members = MEMBERS.lock();
-    let uses = members.seeds.entry((seed, rank)).or_default();
-    *uses += 1;
-    mix(seed, &uses.to_le_bytes())
+    mix(seed, &MEMBERS.lock().count_use((seed, rank)).to_le_bytes())
+}
+
+/// The same for a seed that cannot come up again, as a split's has its number in the parent's sequence.
+pub fn only_key(seed: u64) -> u64 {
+    mix(seed, &1u32.to_le_bytes())
 }
 
 pub fn add(communicator: Communicator) -> CommunicatorId {
@@ -83,10 +103,16 @@ pub fn bind(id: CommunicatorId, handle: Comm) {
 }
 
 pub fn await_handle(id: CommunicatorId, address: usize) {
-    MEMBERS.lock().awaited.push((id, address));
+    let oldest = MEMBERS.lock().add_awaited(id, address);
+    oldest.into_iter().for_each(remove);
 }
 
-pub fn known(handle: Comm) -> Option<CommunicatorId> {
+/// Asks NCCL nothing, so the communicator may have failed.
+pub fn identify(handle: Comm) -> Option<CommunicatorId> {
+    known(handle).or_else(|| among_awaited(handle))
+}
+
+fn known(handle: Comm) -> Option<CommunicatorId> {
     MEMBERS.lock().by_handle.get(&handle).copied()
 }
 
@@ -96,6 +122,7 @@ pub fn remove(id: CommunicatorId) {
     members.awaited.retain(|(awaited, _)| *awaited != id);
     members.by_handle.retain(|_, bound| *bound != id);
     drop(members);
+    marks::communicator_ended(id);
     communicators::end(id);
 }
 
@@ -155,13 +182,13 @@ impl Library {
     unsafe fn adopt(self, handle: Comm) -> Option<CommunicatorId> {
         // SAFETY: the caller's promise.
         (handle != 0).then(|| unsafe { self.describe(handle) })??;
-        let awaited = MEMBERS.lock().awaited.clone();
-        let id = match awaited[..] {
-            [] => None,
-            [(only, _)] => Some(only),
-            _ => written_at(&awaited, handle),
-        };
-        let id = id.unwrap_or_else(|| add(Communicator::default()));
+        let id = among_awaited(handle).unwrap_or_else(|| {
+            if !MEMBERS.lock().awaited.is_empty() {
+                let note = "a communicator's handle was not found where NCCL had put it, so it has no key";
+                definitions::define(Defined::Note(note.into()));
+            }
+            add(Communicator::default())
+        });
         bind(id, handle);
         // SAFETY: as above.
         unsafe { self.complete(id, handle) };
@@ -170,10 +197,14 @@ impl Library {
 }
 
 /// The places may have been freed since, so they are read in a way that cannot fault.
-fn written_at(awaited: &[(CommunicatorId, usize)], handle: Comm) -> Option<CommunicatorId> {
-    let (memory, mut word) = (std::fs::File::open("/proc/self/mem").ok()?, [0; size_of::<Comm>()]);
-    let mut holds = |address| memory.read_exact_at(&mut word, address).is_ok() && word == handle.to_ne_bytes();
-    awaited.iter().rfind(|(_, address)| holds(*address as u64)).map(|(id, _)| *id)
+fn among_awaited(handle: Comm) -> Option<CommunicatorId> {
+    let awaited = MEMBERS.lock().awaited.clone();
+    match awaited[..] {
+        // NCCL lets the program end a null handle, which is also what a place holds until it is written.
+        _ if handle == 0 => None,
+        [(only, _)] => Some(only),
+        _ => awaited.iter().rfind(|(_, address)| peek::word(*address) == Some(handle)).map(|(id, _)| *id),
+    }
 }
 
 fn with_count(collective: &Collective, change: impl FnOnce(&mut u64)) -> Option<u64> {
@@ -199,4 +230,25 @@ pub fn in_forked_child() {
     *members = Members::after(members.last_id);
     drop(members);
     communicators::forget();
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn seeds_are_bounded_and_one_that_recurs_keeps_its_count() {
+        let mut members = Members::after(0);
+        for round in 1..=3 * MOST_SEEDS as u32 {
+            assert_eq!((members.count_use((0, 0)), members.count_use((round.into(), 0))), (round, 1));
+        }
+        assert_eq!(members.seeds.len(), MOST_SEEDS);
+    }
+
+    #[test]
+    fn the_oldest_awaited_communicator_makes_room() {
+        let mut members = Members::after(0);
+        let given_up = (1..=MOST_AWAITED as u32 + 2).filter_map(|id| members.add_awaited(CommunicatorId(id), 8));
+        assert!(given_up.eq([1, 2].map(CommunicatorId)));
+    }
 }

@@ -1,11 +1,13 @@
 //! How far each stream has got. Progress marks feed it, and the heartbeat reads it. No driver is called under its lock.
 
+mod parked;
 #[cfg(test)]
 mod tests;
 mod track;
 
 use std::collections::BTreeMap;
 
+use self::parked::Parked;
 use self::track::Harvest;
 pub use self::track::{MOST_CANDIDATES, Mark, Need, Order, Track};
 use crate::event::*;
@@ -53,6 +55,7 @@ pub struct Question {
     pub marks: Vec<Mark>,
     /// The count of operations that have finished if the stream is idle, unless it cannot be asked.
     pub tail: Option<u64>,
+    era: u64,
 }
 
 #[derive(Default)]
@@ -70,6 +73,9 @@ pub struct Progress {
     spare: BTreeMap<u64, Vec<u64>>,
     counts: Counts,
     retired: u64,
+    /// Moves on when the streams are forgotten, which makes the answers to earlier questions void.
+    era: u64,
+    pub parked: Parked,
     /// All but `unfinished`. None while the streams are not followed.
     summary: Option<Streams>,
 }
@@ -77,7 +83,15 @@ pub struct Progress {
 impl Progress {
     pub const fn new() -> Self {
         let counts = Counts { waits: 0, on_legacy: 0, on_blocking: 0 };
-        Self { tracks: BTreeMap::new(), spare: BTreeMap::new(), counts, retired: 1 << 32, summary: None }
+        Self {
+            tracks: BTreeMap::new(),
+            spare: BTreeMap::new(),
+            counts,
+            retired: 1 << 32,
+            era: 0,
+            parked: Parked::NONE,
+            summary: None,
+        }
     }
 
     pub fn follow(&mut self, key: Key, track: Track) {
@@ -174,11 +188,20 @@ impl Progress {
         self.spare.remove(&context);
     }
 
-    /// Stops following the streams.
-    pub fn forget_streams(&mut self) {
+    /// Operations go unseen from now on, or have done, so a busy stream no longer says that a known one is running.
+    pub fn forget_operations(&mut self) {
+        (self.era, self.parked) = (self.era + 1, Parked::NONE);
         for (key, (track, _)) in std::mem::take(&mut self.tracks) {
             track.marks.iter().for_each(|mark| self.return_event(key.context, mark.event));
         }
+        if let Some(summary) = &mut self.summary {
+            summary.graphs_finished = summary.graphs_submitted;
+        }
+    }
+
+    /// Stops following the streams.
+    pub fn forget_streams(&mut self) {
+        self.forget_operations();
         self.summary = None;
     }
 
@@ -189,13 +212,14 @@ impl Progress {
             key,
             marks: track.marks.iter().copied().collect(),
             tail: track.askable.then(|| track.submitted()),
+            era: self.era,
         };
         open.map(question).collect()
     }
 
-    pub fn learn(&mut self, Question { key, tail, .. }: &Question, answer: Answer, now: Nanos) {
-        let mut harvest = Harvest::default();
-        let Some(track) = self.track(*key) else { return };
+    pub fn learn(&mut self, Question { key, tail, era, .. }: &Question, answer: Answer, now: Nanos) {
+        let (mut harvest, is_current) = (Harvest::default(), *era == self.era);
+        let Some(track) = self.track(*key).filter(|_| is_current) else { return };
         let (order, finished) = (track.order, tail.filter(|_| answer.idle));
         answer.passed.into_iter().for_each(|mark| track.pass(mark, now, &mut harvest));
         finished.into_iter().for_each(|position| track.finish(position, now, &mut harvest));

@@ -3,7 +3,7 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::time::Duration;
 
 use crate::board::{Board, MOST_RANKS, Offer};
@@ -19,7 +19,10 @@ pub struct Communicator {
     pub device: i32,
     pub blocking: bool,
     pub board: Board,
+    /// It has been joined, and no thread is launching for it.
     pub ready: AtomicBool,
+    /// What such a thread has failed with.
+    pub error: AtomicU32,
     pub aborted: AtomicBool,
     /// The kernels that were launched outside a capture, and those of them that have ended. They run in that order.
     pub launched: AtomicU64,
@@ -50,8 +53,8 @@ impl Communicator {
         valid((0..size).contains(&rank) && size as usize <= MOST_RANKS)?;
         let (rank, size, board) = (rank as usize, size as usize, Board::open(token, size as usize)?);
         board.hosts()[rank].arrive(0, [0; 2]);
-        let (ready, aborted, launched, ended, busy) = Default::default();
-        let made = Self { token, rank, size, device, blocking, board, ready, aborted, launched, ended, busy };
+        let (ready, error, aborted, launched, ended, busy) = Default::default();
+        let made = Self { token, rank, size, device, blocking, board, ready, error, aborted, launched, ended, busy };
         let made = &*Box::leak(Box::new(made));
         lock(&LIVE).push(made);
         Ok(made)

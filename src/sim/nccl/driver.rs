@@ -37,6 +37,15 @@ pub fn current_device() -> Result<i32> {
     call!(c"cuCtxGetDevice", &raw mut device).map(|()| device)
 }
 
+pub fn current_context() -> Result<usize> {
+    let mut context = 0usize;
+    call!(c"cuCtxGetCurrent", &raw mut context).map(|()| context)
+}
+
+pub fn use_context(context: usize) -> Result {
+    call!(c"cuCtxSetCurrent", context)
+}
+
 pub fn is_capturing(stream: usize) -> Result<bool> {
     let mut status = 0u32;
     call!(c"cuStreamIsCapturing", stream, &raw mut status).map(|()| status != 0)

@@ -122,7 +122,8 @@ api! {
     }
     fn ncclCommAbort(comm: usize) { if comm == 0 { Ok(()) } else { find(comm).map(Communicator::end) } }
     fn ncclCommGetAsyncError(comm: usize, error: Out<u32>) {
-        set(error, if find(comm)?.ready.load(Acquire) { 0 } else { IN_PROGRESS })
+        let found = find(comm)?;
+        set(error, if found.ready.load(Acquire) { found.error.load(Acquire) } else { IN_PROGRESS })
     }
     fn ncclCommCount(comm: usize, size: Out<i32>) { set(size, find_ready(comm)?.size as i32) }
     fn ncclCommUserRank(comm: usize, rank: Out<i32>) { set(rank, find_ready(comm)?.rank as i32) }

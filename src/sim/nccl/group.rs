@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Release;
 
 use crate::communicator::Communicator;
 use crate::kernel::{self, Operation};
-use crate::{IN_PROGRESS, INVALID_USAGE, Result};
+use crate::{IN_PROGRESS, INVALID_USAGE, Result, driver};
 
 pub struct Split {
     pub parent: &'static Communicator,
@@ -63,11 +63,26 @@ impl Group {
 
     fn run(self) -> Result {
         let Self { joins, splits, kernels, .. } = self;
-        kernels.into_iter().try_for_each(|(communicator, operations)| kernel::launch(communicator, operations))?;
-        if joins.iter().all(|join| join.blocking) && splits.iter().all(|split| split.blocking) {
+        if joins.iter().all(|join| join.blocking)
+            && splits.iter().all(|split| split.blocking)
+            && kernels.iter().all(|(communicator, _)| communicator.blocking)
+        {
+            kernels.into_iter().try_for_each(|(communicator, operations)| kernel::launch(communicator, operations))?;
             return meet(&joins, &splits);
         }
-        std::thread::spawn(move || meet(&joins, &splits));
+        // As with the real NCCL, even the launches are left to another thread.
+        let context = driver::current_context()?;
+        kernels.iter().for_each(|(communicator, _)| communicator.ready.store(false, Release));
+        std::thread::spawn(move || {
+            for (communicator, operations) in kernels {
+                if let Err(error) = driver::use_context(context).and_then(|()| kernel::launch(communicator, operations))
+                {
+                    communicator.error.store(error, Release);
+                }
+                communicator.ready.store(true, Release);
+            }
+            meet(&joins, &splits)
+        });
         Err(IN_PROGRESS)
     }
 }
