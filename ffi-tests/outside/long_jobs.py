@@ -78,6 +78,9 @@ class Job:
         self.process.send_signal(signal.SIGSTOP)
         os.waitid(os.P_PID, self.process.pid, os.WSTOPPED)
 
+    def thaw(self) -> None:
+        self.process.send_signal(signal.SIGCONT)
+
     def kill(self) -> None:
         self.process.kill()
         self.process.wait(PATIENCE)
@@ -96,12 +99,14 @@ def running(program: Path, folder: Path, threads: int = 2, pause_us: int = 0, **
         job.kill()
 
 
-def assert_launches_are_whole(trace: Path, at_least: list[int], at_most: list[int]) -> dict[str, Any]:
+def assert_launches_are_whole(trace: Path, at_least: list[int], at_most: list[int], warned: str = "") -> dict[str, Any]:
     """Each thread's launches run without a gap to a number between those two, and with what was trimmed they are all
-    counted once. Only events that the trace says were dropped may be missing. Returns the report."""
+    counted once. Only events that the trace says were dropped may be missing, and its only other warning is
+    the one that holds `warned`. Returns the report."""
     report = only_process(trace)
     whole_run = report["window"]["whole_run"] if report["window"] else report
-    assert not [warning for warning in report["warnings"] if "dropped" not in warning]
+    warnings = [warning for warning in report["warnings"] if "dropped" not in warning]
+    assert [warned in warning for warning in warnings] == [True] * bool(warned), warnings
     gputap("export", "--format", "parquet", "-o", trace.parent / "events.parquet", trace)
     duckdb = [support.installed("readers") / "bin/python", support.WORKLOADS / "query_in_duckdb.py"]
     (rows,) = json.loads(support.run([*duckdb, trace.parent, LAUNCHES]).stdout)

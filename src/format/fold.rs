@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Seek, SeekFrom};
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use super::block::{Blocks, FILE_HEADER_BYTES};
@@ -37,13 +37,17 @@ pub fn fold_ring(path: &Path) -> io::Result<Folded> {
         return Ok(Folded::StillRunning);
     }
     // A process can trim its trace and die between our opening the file and our looking at its ring.
-    if fs::symlink_metadata(path)?.ino() != file.metadata()?.ino() {
+    let identity = os::file::identity(&file.metadata()?);
+    if os::file::identity(&fs::symlink_metadata(path)?) != identity {
         return Ok(Folded::StillRunning);
     }
     let (progress, intact) = find_end(&file)?;
     file.set_len(intact)?;
     os::thread::without_write_signals(|| file.write_all_at(&ring.blocks(&progress), intact))?;
-    let _ = fs::remove_file(next_path(path));
+    // The next file's name belongs to whoever has the trace's.
+    if os::file::is_at(identity, path) {
+        let _ = fs::remove_file(next_path(path));
+    }
     fs::remove_file(&ring.path)?;
     Ok(Folded::NoRingLeft)
 }

@@ -1,11 +1,12 @@
 //! Files in folders that other users can write to.
 
+use std::cell::Cell;
 use std::ffi::CString;
 use std::fs::{File, OpenOptions, Permissions};
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
@@ -77,7 +78,23 @@ pub fn reserve(file: &File, bytes: u64) -> io::Result<()> {
     }
 }
 
-/// Takes the file's lock if nobody has it. It is held until the file is closed and every mapping of it is gone.
+/// A file's device and inode.
+pub fn identity(about: &std::fs::Metadata) -> (u64, u64) {
+    (about.dev(), about.ino())
+}
+
+/// Whether `path` itself, and no link there, is the file with this [`identity`].
+pub fn is_at(file: (u64, u64), path: &Path) -> bool {
+    std::fs::symlink_metadata(path).is_ok_and(|about| identity(&about) == file)
+}
+
+/// Where the kernel says that an open file is now.
+pub fn current_path(file: &File) -> Option<PathBuf> {
+    std::fs::read_link(format!("/proc/thread-self/fd/{}", file.as_raw_fd())).ok()
+}
+
+/// Takes the file's lock if nobody has it. It is held until the file is closed and, on most filesystems but not on
+/// overlayfs, until every mapping of it is gone.
 pub fn try_lock(file: &File, exclusive: bool) -> bool {
     let kind = if exclusive { libc::LOCK_EX } else { libc::LOCK_SH };
     // SAFETY: the descriptor is open.
@@ -120,12 +137,20 @@ pub fn free_bytes(folder: &Path) -> io::Result<u64> {
     }
 }
 
+thread_local!(static HAS_PRIVATE_DESCRIPTORS: Cell<bool> = const { Cell::new(false) });
+
+/// Whether [`use_private_descriptors`] has worked on this thread.
+pub fn has_private_descriptors() -> bool {
+    HAS_PRIVATE_DESCRIPTORS.get()
+}
+
 /// Gives the calling thread an empty descriptor table of its own, where it can. The host can then neither close our
 /// files nor run out of descriptors for them, and we hold none of its pipes open.
 pub fn use_private_descriptors() {
     // SAFETY: with this flag the call closes descriptors only in a copy of the table that it makes for this thread.
     let private = unsafe { libc::syscall(libc::SYS_close_range, 0, u32::MAX, libc::CLOSE_RANGE_UNSHARE) } == 0;
     if private || empty_a_copy_of_the_table() {
+        HAS_PRIVATE_DESCRIPTORS.set(true);
         // Whatever prints to stdout or stderr on this thread must not land in a file of ours.
         (0..3).for_each(|_| std::mem::forget(OpenOptions::new().read(true).custom_flags(libc::O_PATH).open("/")));
     }

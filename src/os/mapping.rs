@@ -7,6 +7,11 @@ use std::sync::atomic::AtomicU64;
 
 /// Maps `bytes` of `file`, or of zeroed private memory, with every page present. It is never unmapped.
 pub fn map(file: Option<&File>, bytes: usize) -> io::Result<&'static [AtomicU64]> {
+    map_untouched(file, bytes).inspect(|words| touch(words))
+}
+
+/// The file may still be empty. Nothing may use the words until it has their length.
+pub fn map_untouched(file: Option<&File>, bytes: usize) -> io::Result<&'static [AtomicU64]> {
     let (sharing, descriptor) = match file {
         Some(file) => (libc::MAP_SHARED, file.as_raw_fd()),
         None => (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1),
@@ -18,10 +23,12 @@ pub fn map(file: Option<&File>, bytes: usize) -> io::Result<&'static [AtomicU64]
         return Err(io::Error::last_os_error());
     }
     // SAFETY: the mapping is aligned, initialized and permanent, and atomics allow others to write to it.
-    let words = unsafe { std::slice::from_raw_parts(start.cast::<AtomicU64>(), bytes / 8) };
-    // Populating maps a shared page read-only, so the first store to it would still fault.
+    Ok(unsafe { std::slice::from_raw_parts(start.cast::<AtomicU64>(), bytes / 8) })
+}
+
+/// Populating maps a shared page read-only, so the first store to it would still fault.
+pub fn touch(words: &[AtomicU64]) {
     words.iter().step_by(512).for_each(|word| word.store(0, std::sync::atomic::Ordering::Relaxed));
-    Ok(words)
 }
 
 /// Puts untouched private memory in the place of what [`map`] gave. That releases the pages and the file, and a thread

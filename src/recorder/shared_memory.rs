@@ -3,6 +3,7 @@
 use std::hash::{BuildHasher, RandomState};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -11,6 +12,7 @@ use std::{fs, io};
 use crate::format::RING_EXTENSION;
 use crate::format::calibration::{Calibration, Knot};
 use crate::format::ring::Ring;
+use crate::os::thread::Signal;
 use crate::os::{self, clock, file, mapping};
 
 const MIN_BYTES: u64 = 1 << 20;
@@ -28,7 +30,20 @@ pub struct SharedMemory {
     /// None for private memory.
     pub path: Option<PathBuf>,
     pub why_private: Option<io::Error>,
+    mapped: Mapped,
+}
+
+struct Mapped {
     words: &'static [AtomicU64],
+    /// Ends the thread that holds the file's lock, where the mapping does not.
+    unlock: Option<Arc<Signal>>,
+}
+
+impl Mapped {
+    fn retire(&self) {
+        mapping::retire(self.words);
+        self.unlock.iter().for_each(|unlock| unlock.set(1));
+    }
 }
 
 /// The size of the ring that a folder with this much room gets.
@@ -48,8 +63,8 @@ impl SharedMemory {
         let first = knot();
         let token = os::thread::uncancelled(RandomState::new).hash_one((first.ticks, std::process::id()));
         let path = folder.join(format!("gputap-{}-{token:016x}.{RING_EXTENSION}", os::process::file_stem()));
-        let (words, path, why_private) = match map_file_aside(folder, &path) {
-            Ok(words) => (words, Some(path), None),
+        let (mapped, path, why_private) = match map_file_aside(folder, &path) {
+            Ok(mapped) => (mapped, Some(path), None),
             Err(error) => {
                 let why = format!(
                     "cannot put the ring in {}: {error}; it is in private memory, so a kill loses up to a second of \
@@ -58,16 +73,17 @@ impl SharedMemory {
                 );
                 let words = mapping::map(None, MAX_BYTES as usize)
                     .map_err(|error| format!("no memory for the ring: {error}"))?;
-                (words, None, Some(io::Error::new(error.kind(), why)))
+                (Mapped { words, unlock: None }, None, Some(io::Error::new(error.kind(), why)))
             }
         };
+        let words = mapped.words;
         let ring = Ring::create(&words[..words.len() - TRACE_PATH_BYTES / 8], token).ok_or("the ring is too small")?;
         ring.set_calibration(&Calibration::new(first, knot()));
-        Ok(Self { ring, token, path, why_private, words })
+        Ok(Self { ring, token, path, why_private, mapped })
     }
 
     pub fn name_trace(&self, trace: &Path) {
-        let room = &self.words[self.words.len() - TRACE_PATH_BYTES / 8..];
+        let room = &self.mapped.words[self.mapped.words.len() - TRACE_PATH_BYTES / 8..];
         for (word, bytes) in room.iter().zip(trace.as_os_str().as_bytes().chunks(8)) {
             let mut padded = [0; 8];
             padded[..bytes.len()].copy_from_slice(bytes);
@@ -82,7 +98,7 @@ impl SharedMemory {
     }
 
     pub fn unmap(&self) {
-        mapping::retire(self.words);
+        self.mapped.retire();
     }
 
     pub fn discard(&self) {
@@ -91,21 +107,53 @@ impl SharedMemory {
     }
 }
 
-fn map_file_aside(folder: &Path, path: &Path) -> io::Result<&'static [AtomicU64]> {
+fn map_file_aside(folder: &Path, path: &Path) -> io::Result<Mapped> {
     let (folder, path, late_path) = (folder.to_owned(), path.to_owned(), path.to_owned());
-    let discard = move |words| {
-        mapping::retire(words);
+    let discard = move |mapped: Mapped| {
         let _ = fs::remove_file(late_path);
+        mapped.retire();
     };
     os::thread::with_files(PATIENCE, move || map_file(&folder, &path), discard)
 }
 
-fn map_file(folder: &Path, path: &Path) -> io::Result<&'static [AtomicU64]> {
+fn map_file(folder: &Path, path: &Path) -> io::Result<Mapped> {
     os::folder::create(folder)?;
     let bytes = size_for(file::free_bytes(folder)?).ok_or(io::Error::other("it is nearly full"))?;
     let ring = file::create_private(path)?;
-    // The mapping keeps the lock for as long as the process lives, which is how a reader knows that it does.
+    // The lock is held for as long as the process lives, which is how a reader knows that it does.
     file::try_lock(&ring, true);
-    let mapped = file::reserve(&ring, bytes).and_then(|()| mapping::map(Some(&ring), bytes as usize));
+    let mapped = mapping::map_untouched(Some(&ring), bytes as usize).and_then(|words| {
+        let unlock = keep_locked_and_reserve(ring, path, bytes).inspect_err(|_| mapping::retire(words))?;
+        mapping::touch(words);
+        Ok(Mapped { words, unlock })
+    });
     mapped.inspect_err(|_| drop(fs::remove_file(path)))
+}
+
+/// Finds out whether the mapping keeps the lock, and has a thread keep it if not. The file is empty until that is
+/// settled, and nobody takes an empty ring for dead.
+fn keep_locked_and_reserve(mapped: fs::File, path: &Path, bytes: u64) -> io::Result<Option<Arc<Signal>>> {
+    let identity = file::identity(&mapped.metadata()?);
+    drop(mapped);
+    let ring = file::open_plain(path, true)?;
+    if file::identity(&ring.metadata()?) != identity {
+        return Err(io::Error::other("its file was replaced"));
+    }
+    let was_free = file::try_lock(&ring, true);
+    // The host could close a descriptor in its own table, and its children would inherit it.
+    if was_free && !file::has_private_descriptors() {
+        return Err(io::Error::other("its filesystem cannot show that this process lives"));
+    }
+    file::reserve(&ring, bytes)?;
+    if !was_free {
+        return Ok(None);
+    }
+    // A new thread shares this one's descriptors. The writer has its own, and a lock cannot be handed over in one step.
+    let unlock = Arc::new(Signal::new());
+    let asked = unlock.clone();
+    os::thread::spawn(c"gputap-lock", move || {
+        while !asked.wait(Duration::from_secs(3600), |asked| asked == 1) {}
+        drop(ring);
+    })?;
+    Ok(Some(unlock))
 }

@@ -187,7 +187,18 @@ impl Writer {
     }
 
     fn append(&mut self, kind: u32, events: u64, payload: &[u8]) -> bool {
-        let Err(error) = self.output.append(kind, events, payload) else { return true };
+        let Err(mut error) = self.output.append(kind, events, payload) else { return true };
+        if let Some(past) = self.past.as_mut().filter(|_| self.output.can_restart(&error)) {
+            let carry = past.carry(self.counter.totals(), self.output.unwritten);
+            if self.output.restart(self.definitions_written, &carry) {
+                // The carry has counted these events, so they are trimmed with the rest.
+                if kind == block::EVENTS {
+                    return true;
+                }
+                let Err(again) = self.output.append(kind, events, payload) else { return true };
+                error = again;
+            }
+        }
         if error.kind() == io::ErrorKind::NotFound {
             let gone = std::mem::take(&mut self.written);
             WRITTEN.fetch_sub(gone, Relaxed);

@@ -78,6 +78,35 @@ def test_dev_shm_that_fills_up_later(tmp_path):
     assert_unharmed(tmp_path, play(tmp_path, command, env={"GPUTAP_RING_DIR": ""}), ALL)
 
 
+def on_overlayfs(folder, command):
+    """The command, with its rings where a container has its own files. There a mapping keeps no lock."""
+    for name in ("layers", "rings"):
+        (folder / name).mkdir()
+    script = (
+        f"mount -t tmpfs tmpfs {folder}/layers && cd {folder}/layers && mkdir lower upper work && "
+        f"mount -t overlay -o lowerdir=lower,upperdir=upper,workdir=work overlay {folder}/rings && cd {folder}"
+    )
+    return after_mounting(script, command)
+
+
+def test_a_ring_on_overlayfs_is_locked_until_its_process_dies(tmp_path):
+    """Between the rounds another recording starts, which clears dead rings away. The last one follows the kill."""
+    other = f"GPUTAP_OUTPUT=other {program('steady')} > /dev/null"
+    between = f"test -e once && exit; touch once; {other}; ls rings > living; kill -9 $PPID"
+    script = f"{program('steady')} '{between}'; {other}; ls rings > dead"
+    play(tmp_path, on_overlayfs(tmp_path, ["sh", "-c", script]), expect=0)
+    assert [len((tmp_path / name).read_text().split()) for name in ("living", "dead")] == [1, 0]
+    report = process(tmp_path)
+    assert (report["calls"]["launch"], report["dropped"], report["warnings"]) == (12000, 0, [])
+
+
+def test_a_ring_on_overlayfs_with_no_descriptors_of_our_own(tmp_path):
+    (line,) = said(play(tmp_path, on_overlayfs(tmp_path, [program("older_kernel"), "docker", program("steady")])))
+    report = process(tmp_path)
+    assert "cannot show that this process lives" in line and "private memory" in report["warnings"][0]
+    assert (report["calls"]["launch"], report["dropped"]) == (ALL, 0)
+
+
 @pytest.mark.parametrize(("how", "status"), [("return", OWN_STATUS), ("kill", -signal.SIGKILL), ("pthread_exit", 0)])
 def test_no_free_descriptors(tmp_path, how, status):
     assert said(play(tmp_path, [program("no_free_descriptors"), how], expect=status), 1000) == []

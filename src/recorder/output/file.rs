@@ -25,7 +25,9 @@ pub struct TraceFile {
     file: File,
     /// The file's device and inode.
     identity: (u64, u64),
+    after_start: Spot,
     end: Spot,
+    pub has_events: bool,
     /// The heartbeats since the last other block.
     beats: Vec<Spot>,
     /// The filesystem has refused to make the file shorter.
@@ -45,7 +47,9 @@ impl TraceFile {
             path,
             file,
             identity: (made.dev(), made.ino()),
+            after_start: end,
             end,
+            has_events: false,
             beats: Vec::new(),
             cannot_cut: false,
             is_remote,
@@ -65,6 +69,7 @@ impl TraceFile {
         let (spot, (bytes, end)) = (self.end, encode(self.end, kind, events, payload));
         self.file.write_all_at(&bytes, spot.offset).inspect_err(|_| drop(self.file.set_len(spot.offset)))?;
         self.end = end;
+        self.has_events |= kind == block::EVENTS;
         if kind != block::STATUS || self.beats.len() > MAX_BEATS {
             self.beats.clear();
         }
@@ -91,6 +96,25 @@ impl TraceFile {
             self.beats.truncate(2);
         }
         !self.cannot_cut
+    }
+
+    /// Frees the room of everything but the block that says whose trace this is.
+    pub fn cut_to_start(&mut self) -> io::Result<()> {
+        self.check_descriptor()?;
+        self.file.set_len(self.after_start.offset)?;
+        (self.end, self.beats, self.has_events) = (self.after_start, Vec::new(), false);
+        Ok(())
+    }
+
+    /// Ask before each rename or removal: the path may lead to another process's file by now.
+    pub fn is_at_its_path(&self) -> bool {
+        file::is_at(self.identity, &self.path)
+    }
+
+    /// Where the file is, if it has gone to another folder under the same name.
+    pub fn moved_to(&self) -> Option<PathBuf> {
+        let now = (!self.is_at_its_path()).then(|| file::current_path(&self.file))??;
+        (now.file_name() == self.path.file_name() && file::is_at(self.identity, &now)).then_some(now)
     }
 
     /// Lets other hosts see what has been written. A network filesystem would keep it to itself for half a minute.
@@ -134,9 +158,13 @@ impl TraceFile {
     }
 
     pub fn delete(self) {
-        let path = self.path.clone();
+        let (path, identity) = (self.moved_to().unwrap_or_else(|| self.path.clone()), self.identity);
+        // A network filesystem keeps a file that is deleted while open, under another name.
+        let is_ours = file::is_at(identity, &path);
         self.close();
-        let _ = fs::remove_file(path);
+        if is_ours {
+            let _ = fs::remove_file(path);
+        }
     }
 }
 
