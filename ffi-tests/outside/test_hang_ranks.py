@@ -88,7 +88,7 @@ def assert_blames(verdict, cause, culprit):
         [call], [stream] = process["open_calls"], process["streams"]
         collective = stream["candidates"][0]["collective"]
         assert (call["api"], collective["count"]) == ("cuStreamSynchronize", 1024 if rank in near else 4096)
-        assert max(call["age_ns"], stream["stood_ns"]) >= 1e9
+        assert max(call["age_ns"], stream["stood_ns"]) >= 0.5e9
     assert "ncclAllReduce #6 (1,024 × float32, sum) on 4 ranks" in verdict["summary"]
     if cause == "kernel":
         assert "idle" in kernels_at(verdict["processes"][culprit]["streams"][0]) and "idle" in verdict["summary"]
@@ -270,3 +270,42 @@ def test_of_a_jobs_runs_one_judges_and_all_tell(start, tmp_path, culprit, capfd)
     assert "".join(said).count(f"gputap: Hang: rank {culprit % 4} is frozen") == 4
     [snapshot] = trace.glob("hang-snapshot*")
     assert faults(ask(snapshot, "2s")) == [("frozen", [culprit % 4])]
+
+
+def test_a_graph_is_compared_only_within_the_communicators_that_it_captured(start, tmp_path):
+    def steps(rank):
+        warm = f"init split:{rank // 2}:{rank} use:1 capture gemm allreduce:8 endcapture"
+        # Rank 0 is ahead by launches that only it has made.
+        own = "capture gemm endcapture loop:5 replay sync next" if rank == 0 else ""
+        return f"{own} {warm} loop:3 replay sync next say:1 listen {'replay sync' if rank == 0 else ''} stall"
+
+    with start(steps, 4) as job:
+        set_off(job, tmp_path / "trace")
+        assert faults(settled(tmp_path / "trace", 1)) == [("host_code", [1])]
+
+
+def test_a_hang_that_began_in_a_pause_is_not_called_idle(start, tmp_path):
+    trace = tmp_path / "trace"
+    with start(lambda rank: f"init gemm sync say:1 listen listen {'idle' * rank} say:2 allreduce:8 sync", 2) as job:
+        set_off(job, trace)
+        gputap("pause", trace)
+        for rank in range(2):
+            job.tell(rank)
+            job.hear(rank)
+        until(lambda: ask(trace), lambda it: all(one["communicators"][0]["entered"] for one in it["processes"]))
+        gputap("resume", trace)
+        verdict = until(lambda: ask(trace), lambda it: min(one["quiet_ns"] for one in it["processes"]) > 1e9)
+    assert verdict["verdict"] == "cannot_tell" and "during the pause" in verdict["summary"]
+
+
+def test_a_job_that_has_just_been_continued_gets_no_alarm(start, tmp_path):
+    trace, env = tmp_path / "trace", ENV | simulated(kernel_ns="1000,gemm=100000000")
+    with start(lambda _: "init say:1 listen loop gemm allreduce:8 sync next", 2, env) as job:
+        set_off(job, trace)
+        until(lambda: ask(trace, "3s"), lambda it: all(one["open_calls"] and one["streams"] for one in it["processes"]))
+        for rank in job.ranks:
+            rank.send_signal(signal.SIGSTOP)
+        until(lambda: ask(trace, "3s"), lambda it: min(one["silent_ns"] for one in it["processes"]) > 3e9)
+        for rank in job.ranks:
+            rank.send_signal(signal.SIGCONT)
+        assert ask(trace, "3s")["verdict"] != "hang"

@@ -48,6 +48,9 @@ pub struct Status {
     pub timing: Option<Timing>,
     #[prost(bool, tag = "14")]
     pub simulated: bool,
+    /// When the latest pause ended. A call that began during it is not among `open_calls`.
+    #[prost(uint64, tag = "15")]
+    pub resumed_at: u64,
 }
 
 /// A quiet process's heartbeats take each other's place, within this distance of the file's end.
@@ -197,6 +200,9 @@ pub struct CommunicatorProgress {
     /// The program has destroyed or aborted it.
     #[prost(bool, tag = "5")]
     pub ended: bool,
+    /// A graph has captured one of its calls.
+    #[prost(bool, tag = "6")]
+    pub captured: bool,
 }
 
 /// The sequence numbers of the last send to a place in the communicator, and of the last receive from it.

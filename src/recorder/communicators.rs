@@ -21,6 +21,7 @@ const MOST_ENDED: usize = 16;
 struct Entry {
     communicator: Communicator,
     entered: u64,
+    captured: bool,
     latest: VecDeque<Event>,
     peers: BTreeMap<u32, PeerProgress>,
 }
@@ -65,6 +66,7 @@ pub fn enter(calls: &[Call]) {
         state.last_entry = now;
         let Some(entry) = state.all.get_mut(&collective.communicator) else { continue };
         entry.set(collective, collective.sequence);
+        entry.captured |= call.captured;
         if entry.latest.len() == LATEST {
             entry.latest.pop_front();
         }
@@ -105,6 +107,7 @@ pub(super) fn progress(finishing: bool) -> Vec<CommunicatorProgress> {
         latest: entry.latest.iter().skip(entry.latest.len().saturating_sub(shown)).map(words).collect(),
         peers: entry.peers.values().cloned().collect(),
         ended: state.ended.contains(id),
+        captured: entry.captured,
     };
     state.all.iter().map(describe).collect()
 }

@@ -24,6 +24,7 @@ static LOOKED_AT: AtomicU64 = AtomicU64::new(0);
 static ANSWERED: AtomicU64 = AtomicU64::new(0);
 static ANSWERED_AT: AtomicU64 = AtomicU64::new(0);
 static PAUSED_SINCE: AtomicU64 = AtomicU64::new(0);
+static RESUMED_AT: AtomicU64 = AtomicU64::new(0);
 /// The end of the latest window. Its lowest bit is set if the window is for timed events.
 static WINDOW: AtomicU64 = AtomicU64::new(0);
 static ON_CHANGE: OnceBox<fn()> = OnceBox::new();
@@ -53,7 +54,7 @@ pub fn window() -> Option<Window> {
 
 /// A new recording, a forked child's too, starts with nothing asked of it.
 pub(super) fn reset() {
-    [&ANSWERED, &ANSWERED_AT, &PAUSED_SINCE, &WINDOW].into_iter().for_each(|word| word.store(0, SeqCst));
+    [&ANSWERED, &ANSWERED_AT, &PAUSED_SINCE, &RESUMED_AT, &WINDOW].into_iter().for_each(|word| word.store(0, SeqCst));
 }
 
 /// Comes before a round looks at the ring, so that a pause's end is written before the events after it. Returns
@@ -90,6 +91,7 @@ fn carry_out(request: Request) {
             definitions::define(Defined::Pause(Pause { since, until: 0 }));
         }
         (request::RESUME, Some(Nanos(since))) => {
+            RESUMED_AT.store(clock::now().0, SeqCst);
             demand::pause_recorder(false);
             // A call that was under way at the pause has added its operation since.
             PROGRESS.lock().forget_operations();
@@ -106,6 +108,6 @@ fn carry_out(request: Request) {
 
 pub(super) fn add_to(status: &mut Status) {
     (status.answered, status.answered_at) = (ANSWERED.load(SeqCst), ANSWERED_AT.load(SeqCst));
-    status.paused_since = PAUSED_SINCE.load(SeqCst);
+    (status.paused_since, status.resumed_at) = (PAUSED_SINCE.load(SeqCst), RESUMED_AT.load(SeqCst));
     (status.timing, status.simulated) = definitions::timing_and_simulation();
 }

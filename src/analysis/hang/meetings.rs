@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use super::circles::{Circles, REST};
 use super::member::*;
 use crate::event::CollectiveKind::{self, Create, Receive, Send};
 
@@ -23,8 +24,11 @@ pub enum Meeting {
         to: u32,
         sequence: u64,
     },
-    /// A graph makes no call of NCCL's, so launches are compared by their number.
-    Graph(u64),
+    /// A graph makes no call of NCCL's, so launches are compared by their number, within one of the [`Circles`].
+    Graph {
+        circle: usize,
+        number: u64,
+    },
     /// A collective's kernel whose call was not seen.
     Kernel,
 }
@@ -44,7 +48,7 @@ impl Meeting {
     pub fn key(self) -> Option<u64> {
         match self {
             Self::Collective { key, .. } | Self::OnHost { key, .. } | Self::Transfer { key, .. } => Some(key),
-            Self::Graph(_) | Self::Kernel => None,
+            Self::Graph { .. } | Self::Kernel => None,
         }
     }
 }
@@ -68,6 +72,7 @@ pub struct Job<'a> {
     pub after_ns: u64,
     world_size: Option<u32>,
     some_run: bool,
+    circles: Circles,
     pub stuck: Vec<Vec<&'a Queue>>,
     pub stalled: Vec<bool>,
     seats: HashMap<u64, BTreeMap<u32, (usize, &'a Seat)>>,
@@ -83,7 +88,8 @@ impl<'a> Job<'a> {
         let stuck = members.iter().map(|member| member.stuck_queues(after_ns)).collect();
         let (seats, calls, marks) = Default::default();
         let some_run = members.iter().any(|member| member.condition == Condition::Running);
-        let mut job = Self { members, after_ns, world_size, some_run, stuck, stalled, seats, calls, marks };
+        let circles = Circles::new(members);
+        let mut job = Self { members, after_ns, world_size, some_run, circles, stuck, stalled, seats, calls, marks };
         for (index, member) in members.iter().enumerate() {
             for seat in member.seats.iter().filter(|seat| seat.key != 0) {
                 job.seats.entry(seat.key).or_default().insert(seat.place, (index, seat));
@@ -127,7 +133,7 @@ impl<'a> Job<'a> {
         for queue in stuck {
             match queue.exchanges().next() {
                 Some(_) => meetings.extend(queue.exchanges().map(Meeting::of)),
-                None if queue.is_at_graph() => drop(meetings.insert(Meeting::Graph(member.graph_number()))),
+                None if queue.is_at_shared_graph() => drop(meetings.insert(self.graph(index, member.graph_number()))),
                 None => drop(meetings.insert(Meeting::Kernel)),
             }
         }
@@ -163,10 +169,14 @@ impl<'a> Job<'a> {
                 meetings.extend((received > 0).then_some(Meeting::Transfer { key, from: peer, to: place, sequence }));
             }
         }
-        if blocked && unseen && member.graphs_launched > 0 {
-            meetings.push(Meeting::Graph(member.graphs_launched));
+        if blocked && unseen && member.graphs_launched > 0 && self.circles.of[index] != REST {
+            meetings.push(self.graph(index, member.graphs_launched));
         }
         meetings
+    }
+
+    fn graph(&self, index: usize, number: u64) -> Meeting {
+        Meeting::Graph { circle: self.circles.of[index], number }
     }
 
     pub fn obstacle(&self, meeting: Meeting, at: &[BTreeSet<Meeting>]) -> Obstacle {
@@ -231,43 +241,90 @@ impl<'a> Job<'a> {
 
     /// Whether a member that has made its call is yet to run it, because its device is at something earlier.
     fn is_held_up(&self, index: usize, seat: &Seat, meeting: Meeting, at: &BTreeSet<Meeting>) -> bool {
-        let queues = self.members[index].queues();
         let is_past = at.iter().any(|&other| {
             matches!((other, meeting), (Meeting::Collective { .. }, Meeting::Collective { .. }))
                 && other.key() == meeting.key()
                 && other > meeting
         });
+        !is_past && !matches!(meeting, Meeting::OnHost { .. }) && !self.queues_before(index, seat, meeting).is_empty()
+    }
+
+    /// The streams that stand at a member's call for a meeting, or at something older.
+    fn queues_before(&self, index: usize, seat: &Seat, meeting: Meeting) -> Vec<&'a Queue> {
         let called_ns = self.calls.get(&meeting).and_then(|calls| calls.get(&seat.place)).map(|call| call.1.age_ns);
-        let is_before = |queue: &Queue| {
+        let is_before = |queue: &&Queue| {
             queue.exchanges().any(|exchange| Meeting::of(exchange) == meeting)
                 || queue.candidates.first().is_some_and(|first| called_ns.is_none_or(|age| first.age_ns >= age))
         };
-        !is_past && !matches!(meeting, Meeting::OnHost { .. }) && queues.iter().any(is_before)
+        self.members[index].queues().iter().filter(is_before).collect()
     }
 
-    /// With no communicator to go by, any rank of the job may be a party.
-    fn unnamed_obstacle(&self, meeting: Meeting, at: &[BTreeSet<Meeting>]) -> Obstacle {
-        let keeps_waiting = |&(index, member): &(usize, &Member)| {
-            let graph =
-                at[index].iter().find_map(|one| if let Meeting::Graph(number) = one { Some(*number) } else { None });
-            let is_behind = match (meeting, graph) {
-                (Meeting::Graph(wanted), Some(number)) => number < wanted,
-                (Meeting::Graph(wanted), None) if member.devices.is_none() => member.graphs_launched < wanted,
-                (Meeting::Graph(wanted), None) => member.graph_number() <= wanted && at[index].is_empty(),
-                _ => at[index].is_empty() && member.devices.is_some(),
-            };
-            // A process with no rank may be the one that only hands out the work.
-            let takes_part = member.is_in_job() || !member.helper && member.graphs_launched > 0;
-            takes_part && (is_behind || member.condition.is_down() && !self.stalled[index])
+    /// Whether a member has made its call, which sits behind an operation of its own that does not end. What its other
+    /// streams do then brings the meeting no nearer.
+    pub fn is_behind_own_work(&self, index: usize, meeting: Meeting) -> bool {
+        let is_behind = |seat: &Seat| {
+            let queues = self.queues_before(index, seat, meeting);
+            queues.iter().all(|queue| queue.confirmed && queue.stood_ns >= self.after_ns)
+                && queues.iter().any(|queue| queue.is_own_work())
+                && queues.iter().any(|queue| queue.operations > 1 || !queue.is_own_work())
         };
-        let members = self.members.iter().enumerate().filter(keeps_waiting).map(|(index, _)| index).collect();
+        let mut own = self.members[index].seats.iter().filter(|seat| Some(seat.key) == meeting.key());
+        !matches!(meeting, Meeting::OnHost { .. }) && own.any(|seat| self.has_entered(seat, meeting) && is_behind(seat))
+    }
+
+    /// With no communicator to go by, any rank of the job may be a party, or for a graph any of its circle.
+    fn unnamed_obstacle(&self, meeting: Meeting, at: &[BTreeSet<Meeting>]) -> Obstacle {
+        let circle = if let Meeting::Graph { circle, .. } = meeting { Some(circle) } else { None };
+        let takes_part = |&index: &usize| {
+            let member = &self.members[index];
+            // A process with no rank may be the one that only hands out the work.
+            (member.is_in_job() || !member.helper && member.graphs_launched > 0)
+                && circle.is_none_or(|circle| circle == self.circles.of[index])
+        };
+        let parties: Vec<_> = (0..self.members.len()).filter(takes_part).collect();
+        let communicators = circle.and_then(|circle| self.circles.communicators.get(&circle));
+        let mut members = match meeting {
+            Meeting::Graph { number, .. } => {
+                self.behind_graph(&parties, number, communicators.is_some_and(|all| all.len() == 1), at)
+            }
+            _ => {
+                parties.iter().copied().filter(|&it| at[it].is_empty() && self.members[it].devices.is_some()).collect()
+            }
+        };
+        members.extend(parties.iter().filter(|&&it| self.members[it].condition.is_down() && !self.stalled[it]));
+        members.sort_unstable();
+        members.dedup();
         let ranks = self.members.iter().filter(|member| member.rank.is_some()).count();
-        Obstacle {
-            members,
-            disagreement: Vec::new(),
-            parties: self.members.len(),
-            unseen: (self.world_size.unwrap_or(0) as usize).saturating_sub(ranks),
-        }
+        let unseen = match communicators {
+            Some(all) => all.values().copied().max().unwrap_or(0),
+            None => (self.world_size.unwrap_or(0) as usize).saturating_sub(ranks),
+        };
+        Obstacle { members, disagreement: Vec::new(), parties: parties.len(), unseen }
+    }
+
+    /// Those that have yet to reach a graph launch. Unless all are `known` to be needed for it, it leaves out those that
+    /// look like strangers to it.
+    fn behind_graph(&self, parties: &[usize], wanted: u64, known: bool, at: &[BTreeSet<Meeting>]) -> Vec<usize> {
+        let is_behind = |&index: &usize| {
+            let member = &self.members[index];
+            // The launch before has ended somewhere, so every party has made that one.
+            let is_in_step = known || member.graphs_launched.saturating_add(1) >= wanted;
+            match at[index].iter().any(|one| matches!(one, Meeting::Graph { .. })) {
+                true => is_in_step && member.graph_number() < wanted,
+                false if member.devices.is_none() => member.graphs_launched < wanted,
+                false => is_in_step && member.graph_number() <= wanted && at[index].is_empty(),
+            }
+        };
+        let behind: BTreeSet<_> = parties.iter().copied().filter(is_behind).collect();
+        // A whole communicator that is behind may be another replica, which has nothing to do.
+        let is_whole = |seats: &&BTreeMap<u32, (usize, &Seat)>| {
+            let mut all = seats.values().map(|party| party.0);
+            let first = all.clone().next();
+            !known && all.clone().any(|index| Some(index) != first) && all.all(|index| behind.contains(&index))
+        };
+        let apart: BTreeSet<_> =
+            self.seats.values().filter(is_whole).flat_map(|it| it.values().map(|it| it.0)).collect();
+        behind.difference(&apart).copied().collect()
     }
 
     fn disagreement(&self, meeting: Meeting) -> Vec<(usize, Step)> {

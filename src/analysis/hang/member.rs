@@ -3,6 +3,12 @@
 
 use crate::event::{Collective, CollectiveKind};
 
+/// Other work has run beside a kernel if some finished this much later than the kernel began.
+const BESIDE_NS: u64 = 1_000_000_000;
+/// In a kernel's name, without case or underscores, these suggest that it waits for other ranks.
+const SIGNS_OF_PEERS: [&str; 8] =
+    ["allreduce", "allgather", "reducescatter", "alltoall", "deepep", "nvshmem", "mscclpp", "(name lost)"];
+
 #[derive(Clone, Debug, Default)]
 pub struct Member {
     pub rank: Option<u32>,
@@ -13,6 +19,8 @@ pub struct Member {
     /// It has inherited a rank from the process that really is that rank, as a data loader's worker does.
     pub helper: bool,
     pub condition: Condition,
+    /// It counts as paused although its pause is over, since it may still be in a call that began unseen.
+    pub resumed: bool,
     /// When it was last heard from, in nanoseconds since 1970 by its host.
     pub heard_at: i128,
     /// How long ago that was. 0 while it runs.
@@ -107,6 +115,8 @@ pub struct Seat {
     /// For each peer's place: how many sends went to it, and how many receives were asked of it.
     pub peers: std::collections::BTreeMap<u32, (u64, u64)>,
     pub ended: bool,
+    /// A graph has captured one of its calls.
+    pub captured: bool,
 }
 
 impl Condition {
@@ -125,11 +135,23 @@ impl Step {
         if let Doing::Exchange(exchange) = self.doing { Some(exchange) } else { None }
     }
 
-    /// Whether it is a kernel that spins until the other ranks run theirs: NCCL's, or vLLM's own all-reduce.
     pub fn is_collective_kernel(&self) -> bool {
-        let spins = |name: &str| CollectiveKind::of_kernel(name).is_some() || name.contains("cross_device_reduce");
         matches!(&self.doing, Doing::Kernel(name) if spins(name))
     }
+
+    /// Whether it is a graph that may need other ranks, as one with unknown kernels may.
+    fn is_shared_graph(&self) -> bool {
+        let may_spin = |name: &String| {
+            let plain = name.to_lowercase().replace('_', "");
+            spins(name) || SIGNS_OF_PEERS.iter().any(|sign| plain.contains(sign))
+        };
+        matches!(&self.doing, Doing::Graph(kernels) if kernels.is_empty() || kernels.iter().any(may_spin))
+    }
+}
+
+/// Whether a kernel spins until the other ranks run theirs: NCCL's, or vLLM's own all-reduce.
+fn spins(kernel: &str) -> bool {
+    CollectiveKind::of_kernel(kernel).is_some() || kernel.contains("cross_device_reduce")
 }
 
 impl Queue {
@@ -137,13 +159,13 @@ impl Queue {
         self.candidates.iter().filter_map(Step::exchange)
     }
 
-    pub fn is_at_graph(&self) -> bool {
-        self.candidates.iter().any(|step| matches!(step.doing, Doing::Graph(_)))
+    pub fn is_at_shared_graph(&self) -> bool {
+        self.candidates.iter().any(Step::is_shared_graph)
     }
 
     /// Whether nothing that it may be running needs another rank.
     pub fn is_own_work(&self) -> bool {
-        !self.is_at_graph()
+        !self.is_at_shared_graph()
             && !self.candidates.iter().any(|step| step.exchange().is_some() || step.is_collective_kernel())
     }
 }
@@ -197,6 +219,26 @@ impl Member {
         stuck
     }
 
+    /// The stream to name if an operation of its own does not end.
+    pub fn endless_queue(&self, after_ns: u64) -> Option<&Queue> {
+        let stuck = self.stuck_queues(after_ns);
+        let standing = self.queues().iter().filter(|it| it.confirmed && it.stood_ns >= after_ns && it.is_own_work());
+        let own = stuck.iter().copied().find(|queue| queue.is_own_work());
+        own.or(standing.max_by_key(|queue| (queue.reached, queue.operations))).or(stuck.first().copied())
+    }
+
+    /// Whether no call is blocked, and all that stands still may be meant to: a receive that was posted in advance, or a
+    /// kernel that other work has run beside.
+    pub fn stands_by(&self, after_ns: u64) -> bool {
+        let quiet_ns = self.devices.as_ref().map_or(0, |devices| devices.quiet_ns);
+        let may_stand = |queue: &&Queue| match queue.exchanges().next() {
+            Some(_) => queue.exchanges().all(|exchange| exchange.call.kind == CollectiveKind::Receive),
+            None => queue.is_own_work() && queue.stood_ns.saturating_sub(quiet_ns) >= BESIDE_NS,
+        };
+        let stuck = self.stuck_queues(after_ns);
+        self.open_calls.iter().all(|call| call.age_ns < after_ns) && !stuck.is_empty() && stuck.iter().all(may_stand)
+    }
+
     /// Whether some call or stream of it had stood still for this long.
     pub fn was_stalled(&self, after_ns: u64) -> bool {
         !matches!(self.condition, Condition::Paused | Condition::Exited)
@@ -209,6 +251,7 @@ impl Member {
         match self.condition {
             Condition::Running => self.was_stalled(after_ns) || unseen,
             Condition::Frozen | Condition::Mute => self.silent_ns >= after_ns,
+            Condition::Paused => self.resumed && self.quiet_ns >= after_ns,
             _ => false,
         }
     }

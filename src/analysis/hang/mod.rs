@@ -3,6 +3,7 @@
 //! The waits form a graph. Fault lies only where they end: at a process that waits for nobody, at a collective whose
 //! parties disagree, or in a circle.
 
+mod circles;
 mod groups;
 mod meetings;
 mod member;
@@ -57,6 +58,12 @@ pub enum Cause {
     Slow,
 }
 
+impl Cause {
+    fn is_down(self) -> bool {
+        matches!(self, Self::Died | Self::Frozen | Self::FrozenOrDead)
+    }
+}
+
 /// Members are given by their index.
 #[derive(Clone, Debug)]
 pub struct Fault {
@@ -77,6 +84,8 @@ pub struct Fault {
     pub unseen: usize,
     /// Whether it is a hang by itself.
     pub certain: bool,
+    /// No call is blocked by it, and what stands still may be meant to.
+    pub unawaited: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -92,18 +101,25 @@ pub struct Verdict {
 }
 
 impl Verdict {
-    /// Heartbeats are up to `lag_ns` apart, so one may still show a wait that another shows to be over, or a rest that
-    /// has ended. This says whether the verdict could stem from that.
-    pub fn may_be_stale(&self, members: &[Member], after_ns: u64, lag_ns: u64) -> bool {
-        let is_by_rest = |fault: &Fault| matches!(fault.cause, Cause::NeverEntered | Cause::HostCode);
+    /// Heartbeats are a while apart, so one may still show a wait that another shows to be over, or a rest that
+    /// has ended. And the first after a stop counts the stop into every wait. This says whether the verdict could stem
+    /// from either.
+    pub fn may_be_stale(&self, members: &[Member], after_ns: u64) -> bool {
+        let is_by_ages = |fault: &Fault| fault.cause != Cause::Slow && !fault.cause.is_down();
         self.faults.iter().any(|fault| fault.cause != Cause::Slow)
-            && (members.iter().any(|member| member.works(after_ns))
-                || after_ns < lag_ns && self.faults.iter().any(is_by_rest))
+            && (members.iter().any(|member| member.works(after_ns)) || self.faults.iter().any(is_by_ages))
     }
 }
 
 /// More ranks than this are taken for a wrong variable.
 const MOST_RANKS: u32 = 1 << 20;
+/// Processes that end together were last heard from up to a heartbeat apart.
+const HEARTBEAT_NS: u64 = 750_000_000;
+
+/// Once a job hangs, a standstill of this length is enough to count among those who wait.
+pub fn nearly(after_ns: u64) -> u64 {
+    after_ns.div_ceil(2)
+}
 
 /// A hang is no progress for `after_ns`.
 pub fn judge(members: &[Member], world_size: Option<u32>, after_ns: u64) -> Verdict {
@@ -111,8 +127,11 @@ pub fn judge(members: &[Member], world_size: Option<u32>, after_ns: u64) -> Verd
     let world_size = world_size.filter(|&size| size <= MOST_RANKS);
     let missing: Vec<_> = (0..world_size.unwrap_or(0)).filter(|rank| !ranks.contains(rank)).collect();
     let over = !members.iter().any(|member| member.condition.is_alive());
-    let waits = Waits::of(Job::new(members, world_size, after_ns), over);
-    let mut faults = waits.faults(&missing);
+    let faults_after = |after_ns| Waits::of(Job::new(members, world_size, after_ns), over).faults(&missing);
+    let mut faults = faults_after(after_ns);
+    if faults.iter().any(|fault| fault.certain) {
+        add_latecomers(&mut faults, &faults_after(nearly(after_ns)));
+    }
     // Those whose wait nothing explains are most likely held up by what explains the others'.
     if faults.iter().any(|fault| fault.certain && fault.cause < Cause::Unknown) {
         let unexplained: Vec<_> = faults.extract_if(.., |fault| fault.cause == Cause::Unknown).collect();
@@ -140,6 +159,25 @@ pub fn judge(members: &[Member], world_size: Option<u32>, after_ns: u64) -> Verd
         Outcome::Idle
     };
     Verdict { outcome, groups: groups::of(members, &faults, after_ns), faults, missing, over }
+}
+
+/// Ranks reach a standstill one after the other, so at first some have waited for a little less than the limit.
+fn add_latecomers(faults: &mut Vec<Fault>, sooner: &[Fault]) {
+    let mut waiting = BTreeSet::<usize>::new();
+    for fault in faults.iter_mut().filter(|fault| fault.certain) {
+        let is_same = |other: &&Fault| {
+            (other.cause, &other.culprits) == (fault.cause, &fault.culprits)
+                && fault.waiting.iter().all(|index| other.waiting.binary_search(index).is_ok())
+        };
+        if let Some(same) = sooner.iter().find(is_same) {
+            *fault = Fault { certain: true, unawaited: false, ..same.clone() };
+        }
+        waiting.extend(&fault.waiting);
+    }
+    faults.retain_mut(|fault| {
+        fault.culprits.retain(|index| fault.cause != Cause::Slow || !waiting.contains(index));
+        fault.cause != Cause::Slow || !fault.culprits.is_empty()
+    });
 }
 
 /// The graph. Its first nodes are the members, and the rest are the meetings.
@@ -217,14 +255,24 @@ impl<'a> Waits<'a> {
             .collect();
         fault.nearest.retain(|index| fault.waiting.binary_search(index).is_ok());
         let at_rest = |&index: &usize| !members[index].was_working(after_ns);
-        let is_down = matches!(fault.cause, Cause::Died | Cause::Frozen | Cause::FrozenOrDead);
+        let involved = || fault.waiting.iter().chain(&fault.culprits);
+        let stands_by = |&index: &usize| members[index].stands_by(after_ns);
+        let is_proven =
+            fault.certain || fault.cause.is_down() || fault.cause == Cause::Mismatch && fault.meeting.is_some();
+        fault.unawaited =
+            !is_proven && involved().any(stands_by) && involved().all(|it| stands_by(it) || !self.job.stalled[*it]);
+        // What the driver has not confirmed may have finished. Of one that no longer runs, no more will be learnt.
+        let is_sure = |&index: &usize| {
+            members[index].condition != Condition::Running || self.job.stuck[index].iter().any(|queue| queue.confirmed)
+        };
         fault.certain |= match fault.cause {
+            _ if fault.unawaited => false,
             Cause::Slow | Cause::Unseen => false,
             Cause::Mismatch => true,
             // One that works may have set them free since they last wrote.
             Cause::Unknown if members.iter().any(|member| member.is_in_job() && member.works(after_ns)) => false,
-            Cause::Kernel => fault.culprits.iter().any(at_rest),
-            _ if is_down => !fault.waiting.is_empty(),
+            Cause::Kernel => fault.culprits.iter().any(|index| at_rest(index) && is_sure(index)),
+            cause if cause.is_down() => !fault.waiting.is_empty(),
             _ => fault.waiting.iter().chain(&fault.culprits).any(at_rest),
         };
         (fault.cause != Cause::Slow || !fault.waiting.is_empty()).then_some(fault)
@@ -239,7 +287,18 @@ impl<'a> Waits<'a> {
             let meeting = meeting.map(|&(meeting, _)| (meeting, self.job.call_at(meeting).cloned()));
             let (absent, waiting, sides) = Default::default();
             let nearest = node.map_or(Vec::new(), |node| self.backwards[node].clone());
-            Fault { cause, culprits, absent, waiting, nearest, meeting, sides, unseen, certain: false }
+            Fault {
+                cause,
+                culprits,
+                absent,
+                waiting,
+                nearest,
+                meeting,
+                sides,
+                unseen,
+                certain: false,
+                unawaited: false,
+            }
         };
         match (&members[..], &nodes[..]) {
             (&[index], _) => {
@@ -267,7 +326,9 @@ impl<'a> Waits<'a> {
                     Fault { absent: missing.into(), ..fault(Cause::NeverEntered, Vec::new(), Some(node)) }
                 }
                 // Nobody else has a part in it.
-                (Meeting::Graph(_), Obstacle { unseen: 0, .. }) if self.backwards[node].len() == 1 => {
+                (Meeting::Graph { .. }, Obstacle { unseen: 0, parties: 0 | 1, .. })
+                    if self.backwards[node].len() == 1 =>
+                {
                     fault(Cause::Kernel, self.backwards[node].clone(), None)
                 }
                 _ => fault(Cause::Unknown, Vec::new(), Some(node)),
@@ -284,6 +345,14 @@ impl<'a> Waits<'a> {
         }
     }
 
+    /// It may compare two hosts' clocks, so the margin is wide.
+    fn fell_silent_first(&self, index: usize) -> bool {
+        let Job { members, after_ns, .. } = self.job;
+        let mut waiting = self.backwards[index].iter().flat_map(|&node| &self.backwards[node]);
+        let margin_ns = nearly(after_ns).max(HEARTBEAT_NS);
+        waiting.any(|&other| members[index].silent_ns.saturating_sub(members[other].silent_ns) > margin_ns)
+    }
+
     /// What is wrong with a member that waits for nobody, and whether that is a hang even if nobody waits for it.
     fn cause_in(&self, index: usize, awaited: Option<Meeting>) -> Option<(Cause, bool)> {
         let Job { members, after_ns, .. } = self.job;
@@ -293,7 +362,10 @@ impl<'a> Waits<'a> {
             && member.devices.as_ref().is_some_and(|it| it.quiet_ns >= after_ns && it.unfinished.is_empty());
         let working = member.was_working(after_ns) && !only_calls;
         // If all have been killed since, one that had long stood still by then did not stop for that reason.
-        let outlived = self.over && !working && member.condition.is_down() && (stalled || awaited.is_some());
+        // Nor did one that worked for as long as those who waited for it lived.
+        let outlived = self.over
+            && member.condition.is_down()
+            && if working { awaited.is_some() && !self.fell_silent_first(index) } else { stalled || awaited.is_some() };
         let unasked = || {
             let runs = |other: &&Member| other.condition == Condition::Running && !other.helper;
             let mut others = members.iter().filter(runs).peekable();
@@ -313,6 +385,9 @@ impl<'a> Waits<'a> {
             Condition::FrozenOrDead => found(Cause::FrozenOrDead, members.len() == 1 && member.silent_ns >= after_ns),
             Condition::Exited => found(Cause::Exited, false),
             Condition::Paused | Condition::Mute => found(Cause::Unseen, false),
+            Condition::Running if working && awaited.is_some_and(|it| self.job.is_behind_own_work(index, it)) => {
+                Some((Cause::Kernel, true))
+            }
             Condition::Running if !self.job.stuck[index].is_empty() && self.edges[index].is_empty() => {
                 Some((if working && awaited.is_some() { Cause::Slow } else { Cause::Kernel }, false))
             }

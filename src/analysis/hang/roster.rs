@@ -8,6 +8,7 @@ use super::{Condition, Member};
 #[derive(Clone, Debug, Default)]
 pub struct Origin {
     pub job: String,
+    pub run_id: String,
     pub started: i128,
     /// It has given a device work.
     pub works: bool,
@@ -36,9 +37,11 @@ pub fn select(all: Vec<Entry>) -> Roster {
     let Some(anchor) = all.iter().max_by_key(weight) else { return Roster::default() };
     let (job, is_over) = (anchor.0.job.clone(), !anchor.1.condition.is_alive());
     let anchors_keys: HashSet<_> = keys(&anchor.1).collect();
+    let (linked, strangers) = links(&all, anchor);
+    let is_its_job = |origin: &Origin| origin.job == job && !strangers.contains(origin.run_id.as_str());
     let is_core = |(origin, member): &&Entry| {
-        keys(member).any(|key| anchors_keys.contains(&key))
-            || origin.job == job && member.condition.is_alive() && !is_rival(member, &anchor.1, &anchors_keys)
+        keys(member).any(|key| linked.contains(&key))
+            || is_its_job(origin) && member.condition.is_alive() && !is_rival(member, &anchor.1, &anchors_keys)
             || is_over && origin.started == anchor.0.started
     };
     let core: Vec<_> = all.iter().filter(is_core).collect();
@@ -46,7 +49,7 @@ pub fn select(all: Vec<Entry>) -> Roster {
     let began = core.iter().map(|entry| entry.0.started).min().unwrap_or(0);
     let belongs = |(origin, member): &Entry| {
         keys(member).any(|key| core_keys.contains(&key))
-            || origin.job == job
+            || is_its_job(origin)
                 && (member.condition.is_alive() || member.heard_at >= began)
                 && !is_rival(member, &anchor.1, &anchors_keys)
     };
@@ -64,6 +67,29 @@ pub fn select(all: Vec<Entry>) -> Roster {
     entries.sort_by_key(|(origin, member)| (member.rank.is_none(), member.rank, origin.started));
     roster.members = entries.into_iter().map(|(_, member)| member).collect();
     roster
+}
+
+/// The communicators that lead to the anchor, and the runs that are of other jobs although no launcher says so.
+///
+/// Each rank may have a run of its own. So a run is a stranger only if it has communicators and none leads to the anchor.
+fn links<'a>(all: &'a [Entry], anchor: &Entry) -> (HashSet<u64>, HashSet<&'a str>) {
+    let mut linked: HashSet<_> = keys(&anchor.1).collect();
+    let (mut runs, mut rest) = (HashSet::from([anchor.0.run_id.as_str()]), Vec::from_iter(all));
+    loop {
+        let found: Vec<_> = rest.extract_if(.., |entry| keys(&entry.1).any(|key| linked.contains(&key))).collect();
+        if found.is_empty() {
+            break;
+        }
+        linked.extend(found.iter().flat_map(|entry| keys(&entry.1)));
+        runs.extend(found.iter().map(|entry| entry.0.run_id.as_str()));
+    }
+    let is_stranger = |(origin, member): &&Entry| {
+        origin.job.is_empty()
+            && member.rank.is_none()
+            && keys(member).next().is_some()
+            && !runs.contains(&*origin.run_id)
+    };
+    (linked, rest.into_iter().filter(is_stranger).map(|entry| entry.0.run_id.as_str()).collect())
 }
 
 fn keys(member: &Member) -> impl Iterator<Item = u64> {

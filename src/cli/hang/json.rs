@@ -35,7 +35,7 @@ fn fault(judged: &Judged, fault: &Fault) -> Value {
         "culprit_ranks": ranks.collect::<Value>(),
         "waiting": fault.waiting,
         "call": call.flatten().map(step),
-        "graph_launch": if let Some(Meeting::Graph(number)) = meeting { Some(number) } else { None },
+        "graph_launch": if let Some(Meeting::Graph { number, .. }) = meeting { Some(number) } else { None },
         "sides": sides.collect::<Value>(),
     })
 }

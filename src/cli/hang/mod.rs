@@ -68,7 +68,7 @@ impl Judged {
     /// Of the jobs in the folder, it judges that of the run with this id, or else the latest.
     fn of(trace: &Path, after: Duration, run_id: Option<&str>) -> Result<Self> {
         let first = Self::at_one_look(trace, after, run_id, Heartbeat::Recent)?;
-        match first.verdict.may_be_stale(&first.members, first.after_ns(), nanoseconds(look::PATIENCE)) {
+        match first.verdict.may_be_stale(&first.members, first.after_ns()) {
             true => Self::at_one_look(trace, after, run_id, Heartbeat::Next),
             false => Ok(first),
         }

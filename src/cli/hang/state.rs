@@ -30,7 +30,9 @@ pub fn of(Sight { mut tail, condition, silent_ns }: Sight, after_ns: u64) -> (Or
 
     let (identity, totals) = (tail.start.identity.clone(), status.totals.clone().unwrap_or_default());
     let advanced_at = status.streams.as_ref().map_or(0, |streams| streams.advanced_at).max(totals.last_work_at);
-    let called_at = later.last().map_or(totals.last_call_at, |call| call.end.0).max(identity.recording_since);
+    let called_at = later.last().map_or(totals.last_call_at, |call| call.end.0);
+    let seen_since = identity.recording_since.max(status.resumed_at);
+    let resumed = condition == Condition::Running && called_at < status.resumed_at;
     let mut reading = Reading { tail, status: &status, end, after_ns, graphs: BTreeMap::new() };
     let mut member = Member {
         rank: identity.rank,
@@ -38,13 +40,14 @@ pub fn of(Sight { mut tail, condition, silent_ns }: Sight, after_ns: u64) -> (Or
         host: identity.host,
         pid: identity.pid,
         helper: false,
-        condition,
+        condition: if resumed { Condition::Paused } else { condition },
+        resumed,
         heard_at: beat_on_wall + i128::from(end - beat),
         silent_ns: silent_ns.saturating_sub(end - beat),
-        quiet_ns: end.saturating_sub(called_at.max(advanced_at)),
+        quiet_ns: end.saturating_sub(called_at.max(advanced_at).max(seen_since)),
         open_calls: reading.steps(&open),
         devices: status.streams.as_ref().map(|streams| Devices {
-            quiet_ns: end.saturating_sub(advanced_at.max(identity.recording_since)),
+            quiet_ns: end.saturating_sub(advanced_at.max(seen_since)),
             graphs_finished: streams.graphs_finished,
             unfinished: streams.unfinished.iter().map(|stream| reading.queue(stream, streams.checked_at)).collect(),
         }),
@@ -53,7 +56,8 @@ pub fn of(Sight { mut tail, condition, silent_ns }: Sight, after_ns: u64) -> (Or
     };
     // Streams are followed from their first operation on. Before that, nothing can be unfinished.
     let has_submitted = |it: &DeviceTotals| [it.launches, it.graph_launches, it.copies, it.fills] != [0; 4];
-    if member.devices.is_none() && !totals.devices.iter().any(has_submitted) && status.paused_since == 0 {
+    let was_paused = status.paused_since != 0 || status.resumed_at != 0;
+    if member.devices.is_none() && !totals.devices.iter().any(has_submitted) && !was_paused {
         member.devices = Some(Devices { quiet_ns: member.quiet_ns, ..Devices::default() });
     }
     reading.add_later(&later, &mut member);
@@ -71,7 +75,7 @@ pub fn of(Sight { mut tail, condition, silent_ns }: Sight, after_ns: u64) -> (Or
     }
     let started = i128::from(identity.recording_since) + i128::from(identity.wall_offset_ns);
     let works = totals.devices.iter().any(|device| device.launches > 0 || device.graph_launches > 0);
-    (Origin { job: identity.job, started, works, wanted: false }, member)
+    (Origin { job: identity.job, run_id: identity.run_id, started, works, wanted: false }, member)
 }
 
 /// Ids count up, so one that is older than the heartbeat's and not among them has ended.
@@ -108,7 +112,7 @@ impl Reading<'_> {
         let doing = match call.op {
             Op::Launch(kernel) => Doing::Kernel(demangle(self.tail.name(kernel.name)).into()),
             // Its kernels are far back in the file, so they are looked up only for a graph that stands still.
-            Op::GraphLaunch(graph) if age_ns >= self.after_ns => Doing::Graph(self.kernels_of(graph)),
+            Op::GraphLaunch(graph) if age_ns >= nearly(self.after_ns) => Doing::Graph(self.kernels_of(graph)),
             Op::GraphLaunch(_) => Doing::Graph(Vec::new()),
             Op::Collective(call) => {
                 let (key, place) = self.communicator(call.communicator).map_or((0, 0), |one| (one.key, one.rank));
@@ -156,6 +160,7 @@ impl Reading<'_> {
             latest: self.steps(&progress.latest),
             peers: progress.peers.iter().map(|peer| (peer.peer, (peer.sent, peer.received))).collect(),
             ended: progress.ended,
+            captured: progress.captured,
         }
     }
 

@@ -59,6 +59,9 @@ fn lines(judged: &Judged, member: &Member, alone: bool) -> Vec<String> {
         || format!("last heard from {} ago, at {}", time(member.silent_ns), date(member, 0).unwrap_or_default());
     let mut lines = Vec::from_iter(match member.condition {
         Condition::Running => None,
+        Condition::Paused if member.resumed => {
+            Some(format!("resumed, and no call has returned for {}", since(member, member.quiet_ns)))
+        }
         Condition::Paused => Some("its recording is paused".into()),
         Condition::Exited => Some(format!("exited; {}", heard())),
         Condition::Mute => Some(format!("alive, but its trace does not grow; {}", heard())),

@@ -19,8 +19,11 @@ impl Judged {
                 format!("{label}: {}", first(|_| true).unwrap_or_default())
             }
             Outcome::CannotTell => {
-                let why = first(|fault| fault.cause != Cause::Slow);
-                format!("Cannot tell: {}", why.unwrap_or("no work is seen, but not every process is recording.".into()))
+                let unseen = match self.members.iter().any(|member| member.resumed) {
+                    true => "no work is seen, but a process may still be in a call that began during the pause.",
+                    false => "no work is seen, but not every process is recording.",
+                };
+                format!("Cannot tell: {}", first(|fault| fault.cause != Cause::Slow).unwrap_or(unseen.into()))
             }
             Outcome::Working => format!("No hang: there was progress within the last {after}."),
             Outcome::Idle => {
@@ -31,6 +34,11 @@ impl Judged {
     }
 
     pub fn sentence(&self, fault: &Fault) -> String {
+        let is_doubtful = fault.unawaited && fault.cause != Cause::Slow;
+        self.finding(fault) + if is_doubtful { " No call is blocked, so that may be intended." } else { "" }
+    }
+
+    fn finding(&self, fault: &Fault) -> String {
         let (who, many) = match &fault.absent[..] {
             [] => (self.who(&fault.culprits), fault.culprits.len() > 1),
             absent => (format!("{} (no trace)", ranks(absent)), absent.len() > 1),
@@ -52,8 +60,7 @@ impl Judged {
             Cause::Exited => verb("has exited", "have exited"),
             Cause::Mismatch => return self.mismatch(fault),
             Cause::Kernel => {
-                let stuck = culprit.map_or(Vec::new(), |member| member.stuck_queues(self.after_ns()));
-                let queue = stuck.iter().find(|queue| queue.is_own_work()).or(stuck.first());
+                let queue = culprit.and_then(|member| member.endless_queue(self.after_ns()));
                 let work = culprit.zip(queue).map(|(member, queue)| self.candidates(member, queue, !many));
                 let others = if many { format!(" (as seen on {})", self.who(&fault.culprits[..1])) } else { "".into() };
                 format!("{}{others} does not end on {who}", work.unwrap_or("an operation".into()))
@@ -70,7 +77,11 @@ impl Judged {
                 let call = call.map_or("a call".into(), |call| names::range(&call.api));
                 format!("{call} does not return on {who}, and no stream tells why")
             }
+            Cause::Unseen if culprit.is_some_and(|member| member.resumed) => {
+                verb("has not been seen since its pause", "have not been seen since their pause")
+            }
             Cause::Unseen => verb("is not recording", "are not recording"),
+            Cause::Slow if self.verdict.over => format!("{who} worked until the end"),
             Cause::Slow => verb("still works", "still work"),
             Cause::Unknown => match fault.unseen {
                 0 => "cannot tell who is at fault".into(),
@@ -112,7 +123,7 @@ impl Judged {
             (_, Some((call, member))) => self.step(member, call, false),
             (Meeting::Collective { sequence, .. }, _) => format!("collective #{sequence}"),
             (Meeting::OnHost { .. }, _) => "the making of a communicator".into(),
-            (Meeting::Graph(number), _) => format!("graph launch #{number}"),
+            (Meeting::Graph { number, .. }, _) => format!("graph launch #{number}"),
             (Meeting::Kernel, _) => "a collective's kernel".into(),
         }
     }

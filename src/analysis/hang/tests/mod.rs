@@ -1,3 +1,4 @@
+mod doubt;
 mod model;
 mod roster;
 
@@ -131,10 +132,11 @@ fn waiting_for_a_rank_that_still_works_is_no_hang() {
 #[test]
 fn a_wait_that_a_later_heartbeat_shows_to_be_over_is_looked_at_again() {
     let mut members = stopped(Condition::Running);
-    assert!(!verdict(&members).may_be_stale(&members, AFTER, SECOND));
+    let dead = stopped(Condition::Dead(None));
+    assert!(!verdict(&dead).may_be_stale(&dead, AFTER));
     (members[1].quiet_ns, members[1].seats[0].entered) = (0, 2);
     assert_eq!(summary(&members).0, Outcome::CannotTell);
-    assert!(verdict(&members).may_be_stale(&members, AFTER, SECOND));
+    assert!(verdict(&members).may_be_stale(&members, AFTER));
 }
 
 #[test]

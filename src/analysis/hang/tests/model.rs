@@ -123,7 +123,10 @@ impl Model {
             let all = (0..host).flat_map(|index| self.steps(rank, index));
             let latest = all.filter(|step| step.exchange().is_some_and(|exchange| exchange.key == key)).collect();
             let (place, size) = (ranks.binary_search(&rank).unwrap() as u32, ranks.len() as u32);
-            Seat { key, place, size, entered: count(Line::Collective(family), host), latest, peers, ..Seat::default() }
+            // With marks, a graph is to be found although its collective is not NCCL's.
+            let captured = family == 0 && !self.marks && self.program.contains(&Line::Graph);
+            let entered = count(Line::Collective(family), host);
+            Seat { key, place, size, entered, latest, peers, captured, ..Seat::default() }
         };
         let condition = match self.fault {
             (Planted::Stops(condition), culprit, _) if culprit == rank => Some(condition),

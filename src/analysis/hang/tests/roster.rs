@@ -7,7 +7,7 @@ fn attempt(job: &str, key: u64, started: i128, condition: Condition) -> Vec<(Ori
         let seats = Vec::from_iter((key != 0).then(|| Seat { key, place, size: 4, ..Seat::default() }));
         let (rank, world_size, pid, heard_at) = (Some(place), Some(4), started as u32 + place, started + 10);
         let member = Member { rank, world_size, pid, condition, heard_at, seats, ..Member::default() };
-        (Origin { job: job.into(), started, works: true, wanted: false }, member)
+        (Origin { job: job.into(), started, works: true, ..Origin::default() }, member)
     };
     (0..4).map(rank).collect()
 }
@@ -63,4 +63,21 @@ fn workers_with_no_rank_or_all_with_the_same_take_their_places_in_the_communicat
         assert_eq!(roster.members.iter().filter_map(|member| member.rank).collect::<Vec<_>>(), [0, 1, 2, 3]);
         assert_eq!(roster.world_size, Some(4));
     }
+}
+
+#[test]
+fn with_no_launcher_runs_are_one_job_only_if_communicators_join_them() {
+    let process = |pid: u32, run_id: &str, keys: &[u64]| {
+        let seats = keys.iter().map(|&key| Seat { key, place: pid % 2, size: 2, ..Seat::default() }).collect();
+        let origin = Origin { run_id: run_id.into(), started: pid.into(), ..Origin::default() };
+        (origin, Member { pid, seats, ..Member::default() })
+    };
+    let server = |pid, run, key| [process(pid, run, &[]), process(pid + 1, run, &[key]), process(pid + 2, run, &[key])];
+    let sorted = |roster: &Roster| Vec::from_iter(BTreeSet::from_iter(pids(roster)));
+    let roster = select([server(10, "aa", 1), server(20, "bb", 2)].concat());
+    assert_eq!((sorted(&roster), roster.foreign), (vec![20, 21, 22], 3));
+
+    // A pipeline in which each stage has a run of its own, and knows only its neighbours.
+    let stages = (1..=6).map(|pid| process(pid, &pid.to_string(), &[pid.into(), u64::from(pid) + 1]));
+    assert_eq!(sorted(&select(stages.collect())), [1, 2, 3, 4, 5, 6]);
 }
