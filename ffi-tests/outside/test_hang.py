@@ -175,3 +175,21 @@ def test_bad_input_is_refused_with_its_cause(tmp_path):
         assert "30s or 5m" in gputap("hang", "--after", time, tmp_path, expect=2).stderr
         assert "30s or 5m" in gputap("run", "--hang-after", time, "--", "true", expect=2).stderr
     gputap("run", "-o", tmp_path / "trace", "--", "true", env={"GPUTAP_HANG_AFTER": ""})
+
+
+@pytest.mark.parametrize(
+    ("in_the_pause", "afterwards", "cause"), [("k", "s", "unseen"), ("k", "is", "unseen"), ("", "ks", "kernel")]
+)
+def test_no_kernel_is_blamed_for_one_that_a_pause_hid(start, tmp_path, in_the_pause, afterwards, cause):
+    """`idle` is running when the pause begins, and ends in it."""
+    job, trace = start("i", MARKS | simulated(kernel_ns="1000,idle=1800000000000,scale=forever"))
+    until(lambda: ask(trace), lambda it: any("idle" in kernels_at(one) for one in it["processes"][0]["streams"] or []))
+    gputap("pause", "--timeout", "2m", trace)
+    order(job, in_the_pause + "ap")
+    until((tmp_path / "output").read_text)
+    gputap("resume", "--timeout", "2m", trace)
+    order(job, "n" + afterwards)
+    verdict = until(lambda: ask(trace), lambda it: it["faults"] and it["processes"][0]["open_calls"])
+    outcome, words = ("hang", SCALE) if cause == "kernel" else ("cannot_tell", "a pause has hidden")
+    assert (verdict["verdict"], [fault["cause"] for fault in verdict["faults"]]) == (outcome, [cause])
+    assert words in verdict["summary"] and "idle" not in verdict["summary"]

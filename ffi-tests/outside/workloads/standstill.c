@@ -8,7 +8,7 @@ static int has_input(void) { return poll(&(struct pollfd){.fd = 0, .events = POL
 
 int main(void) {
     use_device(0);
-    CUfunction gemm = load_kernel(GEMM), scale = load_kernel(SCALE);
+    CUfunction gemm = load_kernel(GEMM), scale = load_kernel(SCALE), idle = load_kernel(IDLE);
     CUstream stream = new_stream(CU_STREAM_NON_BLOCKING), side = new_stream(CU_STREAM_NON_BLOCKING);
     CUgraph graph;
     CUgraphExec executable;
@@ -24,6 +24,15 @@ int main(void) {
             break;
         case 'k': /* Launches the other kernel on a stream of its own. */
             OK(launch(scale, side));
+            break;
+        case 'i': /* Launches a third kernel there. */
+            OK(launch(idle, side));
+            break;
+        case 'n': /* Does one step of work. */
+            OK(launch(gemm, stream) || cuStreamSynchronize(stream));
+            break;
+        case 'p': /* Says that it has come this far. */
+            dprintf(1, "here\n");
             break;
         case 'g': /* Replays a graph that has it. */
             OK(cuStreamBeginCapture(side, CU_STREAM_CAPTURE_MODE_GLOBAL) || launch(gemm, side) || launch(scale, side));

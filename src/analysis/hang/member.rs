@@ -21,6 +21,8 @@ pub struct Member {
     pub condition: Condition,
     /// It counts as paused although its pause is over, since it may still be in a call that began unseen.
     pub resumed: bool,
+    /// Its recording has been paused, so its streams may hold work that was not seen.
+    pub was_paused: bool,
     /// When it was last heard from, in nanoseconds since 1970 by its host.
     pub heard_at: i128,
     /// How long ago that was. 0 while it runs.
@@ -237,6 +239,13 @@ impl Member {
         };
         let stuck = self.stuck_queues(after_ns);
         self.open_calls.iter().all(|call| call.age_ns < after_ns) && !stuck.is_empty() && stuck.iter().all(may_stand)
+    }
+
+    /// Whether what it waits for may be the work of a pause, as no stream stands at an operation that was seen.
+    pub fn may_wait_for_unseen_work(&self, after_ns: u64) -> bool {
+        let stuck = self.stuck_queues(after_ns);
+        let waits = !stuck.is_empty() || self.blocked_calls(after_ns).any(|call| call.doing == Doing::Wait);
+        self.was_paused && self.devices.is_some() && waits && !stuck.iter().any(|queue| queue.reached)
     }
 
     /// Whether some call or stream of it had stood still for this long.

@@ -52,7 +52,7 @@ pub enum Cause {
     BlockedCall,
     /// Nothing that was seen explains the wait.
     Unknown,
-    /// It does not record now.
+    /// It does not record now, or waits for work that a pause has hidden.
     Unseen,
     /// It is waited for, and still works.
     Slow,
@@ -387,6 +387,11 @@ impl<'a> Waits<'a> {
             Condition::Paused | Condition::Mute => found(Cause::Unseen, false),
             Condition::Running if working && awaited.is_some_and(|it| self.job.is_behind_own_work(index, it)) => {
                 Some((Cause::Kernel, true))
+            }
+            Condition::Running
+                if !working && self.edges[index].is_empty() && member.may_wait_for_unseen_work(after_ns) =>
+            {
+                Some((Cause::Unseen, false))
             }
             Condition::Running if !self.job.stuck[index].is_empty() && self.edges[index].is_empty() => {
                 Some((if working && awaited.is_some() { Cause::Slow } else { Cause::Kernel }, false))

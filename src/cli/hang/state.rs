@@ -42,6 +42,7 @@ pub fn of(Sight { mut tail, condition, silent_ns }: Sight, after_ns: u64) -> (Or
         helper: false,
         condition: if resumed { Condition::Paused } else { condition },
         resumed,
+        was_paused: status.paused_since != 0 || status.resumed_at != 0,
         heard_at: beat_on_wall + i128::from(end - beat),
         silent_ns: silent_ns.saturating_sub(end - beat),
         quiet_ns: end.saturating_sub(called_at.max(advanced_at).max(seen_since)),
@@ -56,8 +57,7 @@ pub fn of(Sight { mut tail, condition, silent_ns }: Sight, after_ns: u64) -> (Or
     };
     // Streams are followed from their first operation on. Before that, nothing can be unfinished.
     let has_submitted = |it: &DeviceTotals| [it.launches, it.graph_launches, it.copies, it.fills] != [0; 4];
-    let was_paused = status.paused_since != 0 || status.resumed_at != 0;
-    if member.devices.is_none() && !totals.devices.iter().any(has_submitted) && !was_paused {
+    if member.devices.is_none() && !totals.devices.iter().any(has_submitted) && !member.was_paused {
         member.devices = Some(Devices { quiet_ns: member.quiet_ns, ..Devices::default() });
     }
     reading.add_later(&later, &mut member);

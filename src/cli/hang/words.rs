@@ -80,6 +80,9 @@ impl Judged {
             Cause::Unseen if culprit.is_some_and(|member| member.resumed) => {
                 verb("has not been seen since its pause", "have not been seen since their pause")
             }
+            Cause::Unseen if culprit.is_some_and(|it| !matches!(it.condition, Condition::Paused | Condition::Mute)) => {
+                format!("{who} may wait for work that a pause has hidden")
+            }
             Cause::Unseen => verb("is not recording", "are not recording"),
             Cause::Slow if self.verdict.over => format!("{who} worked until the end"),
             Cause::Slow => verb("still works", "still work"),
