@@ -150,7 +150,8 @@ fn heartbeat(rank: u32, at: u64, state: u32) -> Vec<u8> {
         status::Streams { checked_at: at, advanced_at: 1, unfinished: vec![stream], samples, ..Default::default() };
     let (communicator, peers) =
         (communicator(rank), vec![status::PeerProgress { peer: 1 - rank, sent: 1, received: 1 }]);
-    let communicators = vec![status::CommunicatorProgress { communicator, entered, latest, peers, ended: false }];
+    let communicators =
+        vec![status::CommunicatorProgress { communicator, entered, latest, peers, ended: false, captured: true }];
     let (open_calls, totals, streams) =
         (vec![words(call(300, Op::Wait(WaitFor::Stream)))], Some(totals()), Some(streams));
     Status { at, state, dropped: 1, open_calls, totals, streams, communicators, names: names(), ..Status::default() }
