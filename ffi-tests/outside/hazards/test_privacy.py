@@ -127,10 +127,9 @@ def test_a_link_in_the_place_of_an_export_is_not_followed(tmp_path, victim, targ
 
 JOB = """
 "$0" run --simulate --keep 1s --hang-after 1s --ring-dir rings -o trace -- "$1" hangs > pid &
-until [ -s pid ]; do sleep .1; done
+until ls trace/*/*.gputap; do sleep .1; done
 "$0" pause trace && "$0" resume trace && "$0" snapshot trace -o snapshot && "$0" metrics trace -o gputap.prom || exit
 "$0" export --format chrome -o export.json trace || exit
-until ls trace/*/*.gputap; do sleep .1; done
 kill -9 $(cat pid); wait
 """
 

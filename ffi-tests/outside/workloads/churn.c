@@ -11,9 +11,9 @@ int main(int argc, char **argv) {
     for (int left = atoi(argv[1]); left > 0; left--) {
         CUdeviceptr scratch;
         nvtxRangePushA("layer");
-        OK(cuMemAlloc(&scratch, 4096));
+        OK(cuMemAllocAsync(&scratch, 4096, NULL));
         OK(launch(kernel, NULL));
-        OK(cuMemFree(scratch));
+        OK(cuMemFreeAsync(scratch, NULL));
         nvtxRangePop();
     }
     return 0;
