@@ -121,7 +121,7 @@ def test_rivals_are_named_and_gputap_itself_is_none(tmp_path):
     assert "traces nothing" in doctor({"LD_PRELOAD": core}, "--simulate")["warning", "rivals"]
 
 
-def test_an_interposer_that_hides_calls_is_found_out(tmp_path):
+def test_an_interposer_hides_no_call_and_a_library_that_stops_the_tracing_is_found_out(tmp_path):
     source = """#define _GNU_SOURCE
         #include <dlfcn.h>
         #include <string.h>
@@ -130,7 +130,12 @@ def test_an_interposer_that_hides_calls_is_found_out(tmp_path):
             void *(*real)(void *, const char *) = dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.34");
             return strcmp(name, "cuCtxSynchronize") ? real(handle, name) : (void *)nothing;
         }"""
-    found = doctor({"LD_PRELOAD": library(tmp_path / "libhider.so", source)}, "--simulate")
+    assert ("ok", "preload") in doctor({"LD_PRELOAD": library(tmp_path / "libhider.so", source)}, "--simulate")
+    source = """#define _GNU_SOURCE
+        #include <stdlib.h>
+        #include <string.h>
+        char *getenv(const char *name) { return strcmp(name, "GPUTAP_OUTPUT") ? secure_getenv(name) : NULL; }"""
+    found = doctor({"LD_PRELOAD": library(tmp_path / "libforgetful.so", source)}, "--simulate")
     assert "was not traced" in found["problem", "preload"]
 
 

@@ -60,7 +60,9 @@ def test_on_the_simulator_what_can_run_passes_and_the_rest_says_that_it_is_skipp
 
     assert sorted(path.name for path in tmp_path.iterdir()) == ["result.json", "traces.tar.gz"]
     with tarfile.open(tmp_path / "traces.tar.gz") as kept:
-        [trace] = [name for name in kept.getnames() if name.startswith("driver-killed/cupti/")]
+        [trace] = [
+            name for name in kept.getnames() if name.startswith("driver-killed/cupti/") and name.endswith(".gputap")
+        ]
         (tmp_path / "kept.gputap").write_bytes(kept.extractfile(trace).read())
     [process] = json.loads(support.run([GPUTAP, "report", "--json", tmp_path / "kept.gputap"]).stdout)["processes"]
     assert process["calls"]["launch"] == 350
