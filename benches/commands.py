@@ -12,7 +12,7 @@ from bench import CACHE, GPUTAP, SHARED, Command, Figure, Ran, compile_program, 
 USUAL_EVENTS = 1_000_000
 #: Ten times the job may take this many times the time or memory, which leaves room for noise.
 MOST_GROWTH = 13
-KINETO_COPIES = 12
+KINETO_COPIES = 100
 HTA = """
 import sys, time
 from hta.trace_analysis import TraceAnalysis
