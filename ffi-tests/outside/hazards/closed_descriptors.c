@@ -3,6 +3,9 @@
  * With an argument it leaves the start alone. */
 #include "hazard.h"
 
+#include <limits.h>
+#include <malloc.h>
+
 enum { FILES = 16 };
 static long started;
 
@@ -21,6 +24,8 @@ static void *first_work(void *unused) { return work(1000), ADD(started, 1), unus
 
 int main(int argc, char **argv) {
     (void)argv;
+    /* The first time that glibc trims any thread's heap, it opens a file in /proc, which would take a number. */
+    CHECK(mallopt(M_TRIM_THRESHOLD, INT_MAX));
     int output = fcntl(1, F_DUPFD, 256);
     start_cuda();
     reuse_every_number();
