@@ -156,6 +156,18 @@ fn every_event_comes_back_in_its_threads_order() {
 }
 
 #[test]
+fn events_with_no_status_after_them_are_a_cut_unless_the_process_was_exiting() {
+    for (state, ending) in [(status::RUNNING, Ending::CutOff), (status::FINISHED, Ending::Finished)] {
+        let (mut file, mut batch) = (File::new(), Batch::default());
+        file.append(block::STATUS, 0, &status::Status { state, ..Default::default() }.encode_to_vec());
+        batch.push(&Record::of(&random_event(&mut Rng::with_seed(1), 1)).to_words());
+        file.append(block::EVENTS, 1, &batch.finish());
+        let (events, process) = read(&file.bytes);
+        assert_eq!((events.len(), process.ending), (1, ending));
+    }
+}
+
+#[test]
 fn a_ranges_text_comes_back_at_every_length() {
     let (words, mut file) = (memory(1 << 20), File::new());
     let ring = Ring::create(&words, 1).unwrap();

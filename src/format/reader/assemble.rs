@@ -119,7 +119,10 @@ impl Assembler {
                 list.into_iter().filter_map(|definition| definition.defined).for_each(|defined| self.define(defined));
             }
             block::EVENTS => {
-                self.process.ending = Ending::CutOff;
+                // What follows a finished status came during the exit, which may stop the writer before the next.
+                if self.process.ending != Ending::Finished {
+                    self.process.ending = Ending::CutOff;
+                }
                 Packed::open(block.payload)?.for_each(|words| self.take_record(words, visit))?;
             }
             block::CARRY => {
