@@ -20,11 +20,8 @@ mod carried {
     use std::process::Command;
     use std::{env, fs};
 
-    /// The sources of libgputap.so and the shim.
-    const LIBRARY_SOURCES: &[&str] = &[
-        "lib.rs", "event", "os", "format", "recorder", "listener", "profiler", "cuda", "hosts", "export", "ffi",
-        "preload",
-    ];
+    /// What in `src` no library is made from.
+    const CLI_SOURCES: &[&str] = &["main.rs", "cli", "analysis", "import"];
 
     /// The simulator's libraries: source folder, crate name, soname.
     const SIMULATOR: &[(&str, &str, &str)] = &[
@@ -39,16 +36,16 @@ mod carried {
 
     pub fn build() {
         let out = PathBuf::from(var("OUT_DIR"));
-        let simulator = SIMULATOR.iter().filter(|(folder, ..)| Path::new(folder).join("lib.rs").exists());
-        let sources = LIBRARY_SOURCES.iter().map(|name| Path::new("src").join(name));
-        for path in sources.chain(["src/sim".into(), "Cargo.toml".into()]).filter(|path| path.exists()) {
+        let sources = fs::read_dir("src").expect("the package has sources").flatten().map(|entry| entry.path());
+        let is_the_clis = |path: &PathBuf| CLI_SOURCES.iter().any(|name| path.ends_with(name));
+        for path in sources.filter(|path| !is_the_clis(path)).chain(["Cargo.toml".into()]) {
             println!("cargo::rerun-if-changed={}", path.display());
         }
         fs::create_dir_all(out.join("sim")).expect("OUT_DIR is writable");
         header(&out);
 
         let mut libraries = vec!["libgputap.so".to_owned(), "libgputap_preload.so".to_owned()];
-        libraries.extend(simulator.clone().map(|(.., soname)| format!("sim/{soname}")));
+        libraries.extend(SIMULATOR.iter().map(|(.., soname)| format!("sim/{soname}")));
         let embedded: String = libraries[2..].iter().map(|name| format!("built!({name:?}),")).collect();
         fs::write(out.join("simulator.rs"), format!("&[{embedded}]")).expect("OUT_DIR is writable");
         if env::var_os("CLIPPY_ARGS").is_some() || cfg!(feature = "fuzz") {
@@ -60,7 +57,7 @@ mod carried {
         let link_core = ["-Wl,--no-as-needed", &format!("-L{}", out.display()), "-lgputap", "-Wl,-rpath,$ORIGIN"];
         let shim = Path::new("src/preload/shim/lib.rs");
         cdylib(shim, "gputap_preload", &out.join("libgputap_preload.so"), &link_core, &["-Cpanic=abort"]);
-        for (folder, name, soname) in simulator {
+        for (folder, name, soname) in SIMULATOR {
             cdylib(&Path::new(folder).join("lib.rs"), name, &out.join("sim").join(soname), &["-Wl,-Bsymbolic"], &[]);
         }
         publish(&out, &libraries);
