@@ -12,7 +12,6 @@ use crate::cuda::marks;
 use crate::demand::{self, Sink, Untraced};
 use crate::dispatch;
 use crate::event::*;
-use crate::format::record::Record;
 use crate::format::ring::Slot;
 use crate::os::thread::per_thread;
 use crate::os::{self, clock};
@@ -167,13 +166,9 @@ unsafe fn enter(function: &Function, library: Library, request: Request, traced:
     if traced && demand::now().of(Sink::Recorder) {
         // A group's end blocks for the sake of what is in the group.
         let shown = entered.work.calls.first().map_or(entered.call, |first| Call { api, ..*first });
-        entered.begin = Some(recorder::open_call(Slot::Enclosing, &Record::of(&event(Ticks(0), Ticks(0), shown))));
+        entered.begin = Some(recorder::open_call(Slot::Enclosing, &dispatch::record_of(shown)));
     }
     Some(entered)
-}
-
-fn event(begin: Ticks, end: Ticks, call: Call) -> Event<Ticks> {
-    Event { thread: os::thread::id(), begin, end, what: What::Call(call) }
 }
 
 impl Entered {
@@ -261,7 +256,7 @@ impl Entered {
         if let Some(begin) = self.begin {
             let end = clock::ticks();
             recorder::close_call(Slot::Enclosing);
-            recorder::record(Record::of(&event(begin, end, Call { status, ..self.call })));
+            recorder::record(dispatch::record_of(self.call).returned(begin, end, status));
         }
         self.ends.filter(|_| status == SUCCESS).into_iter().for_each(members::remove);
         // Any other error may have come after the other ranks had seen the call.
