@@ -34,6 +34,13 @@ def test_when_marks_are_placed(workload, tmp_path, log, timing, env, placed):
     assert len(marks(read_log(log))) in (range(25, 201) if placed else [0])
 
 
+@pytest.mark.parametrize("variable", ["GPUTAP_PROGRESS_MARKS", "GPUTAP_STACK_DEPTH", "GPUTAP_CLOCK"])
+def test_a_variable_with_a_bad_value_is_named_and_the_recording_goes_on(workload, tmp_path, log, variable):
+    done = run([workload("marks"), "burst"], simulated(log) | preloaded(tmp_path) | {variable: "yes"})
+    assert done.stderr.startswith(f"gputap: {variable}=yes is ignored: it takes ") and done.stderr.count("\n") == 1
+    assert_report_equals_log(process(tmp_path), read_log(log))
+
+
 def test_few_marks_come_between_dependent_launches(workload, tmp_path, log):
     run([workload("marks"), "dependent_launches"], simulated(log) | preloaded(tmp_path) | ON)
     assert len(marks(read_log(log))) == 4

@@ -6,11 +6,11 @@ use std::path::{self, Path, PathBuf};
 
 use once_cell::race::OnceBox;
 
-use crate::cuda;
 use crate::cuda::marks::When;
 use crate::dispatch::ledger;
 use crate::os::job::Job;
 use crate::recorder::{Keep, Settings};
+use crate::{cuda, os};
 
 pub struct Variables {
     pub output: Option<PathBuf>,
@@ -28,7 +28,6 @@ pub struct Variables {
 pub fn get() -> &'static Variables {
     static VARIABLES: OnceBox<Variables> = OnceBox::new();
     VARIABLES.get_or_init(|| {
-        let var = |name| env::var_os(name).filter(|value| !value.is_empty());
         // The host may change its directory. A bare name of a library is left for the loader to search for.
         let fixed = |path: PathBuf| path::absolute(&path).unwrap_or(path);
         let plugin = |path: PathBuf| if path.components().count() > 1 || path.exists() { fixed(path) } else { path };
@@ -41,20 +40,39 @@ pub fn get() -> &'static Variables {
                 cupti: var("GPUTAP_CUPTI").map(|path| fixed(path.into())),
                 bounded: var("GPUTAP_KEEP").is_some(),
             },
-            marks: match var("GPUTAP_PROGRESS_MARKS").as_ref().and_then(|choice| choice.to_str()) {
+            marks: match one_of("GPUTAP_PROGRESS_MARKS", &["auto", "on", "off"]) {
                 Some("on") => When::Always,
                 Some("off") => When::Never,
                 _ if var("GPUTAP_KEEP").or(var("GPUTAP_HANG_AFTER")).is_some() => When::Always,
                 _ => When::WithDeviceTiming,
             },
-            stack_depth: var("GPUTAP_STACK_DEPTH").and_then(|depth| depth.to_str()?.parse().ok()),
+            stack_depth: parsed("GPUTAP_STACK_DEPTH", "a number of frames", |depth| depth.parse().ok()),
             preload: var("LD_PRELOAD").unwrap_or_default().to_string_lossy().into(),
-            distrusts_cycles: var("GPUTAP_CLOCK").is_some_and(|clock| clock == "monotonic"),
+            distrusts_cycles: one_of("GPUTAP_CLOCK", &["auto", "monotonic"]) == Some("monotonic"),
             ring_folder: fixed(var("GPUTAP_RING_DIR").map_or("/dev/shm".into(), Into::into)),
             job: Job::from_environment(),
             keep: var("GPUTAP_KEEP").map(keep).transpose(),
         })
     })
+}
+
+/// An empty variable counts as unset.
+fn var(name: &str) -> Option<OsString> {
+    env::var_os(name).filter(|value| !value.is_empty())
+}
+
+/// So does one that `parse` refuses, which is said.
+fn parsed<T>(name: &str, expected: &str, parse: impl FnOnce(&str) -> Option<T>) -> Option<T> {
+    let text = var(name)?;
+    let value = text.to_str().map(str::trim).and_then(parse);
+    if value.is_none() {
+        os::say(format_args!("{name}={} is ignored: it takes {expected}", text.display()));
+    }
+    value
+}
+
+fn one_of(name: &str, choices: &[&'static str]) -> Option<&'static str> {
+    parsed(name, &choices.join(" or "), |text| choices.iter().copied().find(|choice| *choice == text))
 }
 
 fn keep(text: OsString) -> Result<Keep, String> {
