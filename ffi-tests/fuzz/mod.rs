@@ -19,6 +19,7 @@ use self::commands::{OF_EVENTS, OF_STATUS};
 use crate::event::Event;
 use crate::format::reader::{self, tail::Tail};
 use crate::format::request::Request;
+use crate::os;
 use crate::recorder::Keep;
 
 struct Target {
@@ -99,9 +100,12 @@ fn status(input: &[u8]) {
     if let Some(traces) = files::write(input) {
         commands::run(&OF_STATUS[..if commands::would_wait(&traces) { 1 } else { OF_STATUS.len() }], input.len());
     }
-    Request::find(Path::new(files::FOLDER), files::TOKEN, crate::os::process::user());
+    Request::find(Path::new(files::FOLDER), files::TOKEN, os::process::user());
     for text in wire::Message::parse(input).unwrap_or_default().bytes_of(files::TEXT) {
-        let _ = String::from_utf8_lossy(text).parse::<Keep>();
+        let text = String::from_utf8_lossy(text);
+        let _ = (text.parse::<Keep>(), os::file::parse_mode(&text), os::process::Stat::parse(&text));
+        let variable = |name: &str| text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix('='));
+        os::job::Job::read(|name| variable(name).map(String::from));
     }
 }
 

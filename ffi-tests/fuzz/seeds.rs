@@ -224,6 +224,8 @@ pub fn jobs() -> Vec<Vec<u8>> {
     let mut dead = beginning(0);
     dead.add(STATUS, heartbeat(0, MILLISECOND, status::RECOVERED)).add(files::RUN_NOTE, note);
     dead.add(files::REQUEST, request.encode_to_vec()).add(files::TEXT, "1.5 GiB").add(files::TEXT, "10min");
+    dead.add(files::TEXT, "640").add(files::TEXT, "RANK=1\nWORLD_SIZE=2\nMASTER_PORT=29500\nSLURM_PROCID=0");
+    dead.add(files::TEXT, "7 (a) b) S 1 7 7 0 -1 4194304 0 0 0 0 0 0 0 0 20 0 1 0 5000 0");
     let pairs = (1..=7).map(|condition| process(0, condition).add(PROCESS, process(1, 1).encode()).encode());
     pairs.chain([dead.encode(), add_ring(&mut process(0, 6)).encode()]).collect()
 }

@@ -29,7 +29,7 @@ impl Job {
         Self::read(|name| env::var(name).ok())
     }
 
-    fn read(var: impl Fn(&str) -> Option<String>) -> Self {
+    pub fn read(var: impl Fn(&str) -> Option<String>) -> Self {
         let number = |name| var(name)?.trim().parse().ok();
         let launched = LAUNCHERS.iter().find_map(|&(rank, size, names)| {
             let name = names.iter().filter_map(|name| var(name)).collect::<Vec<_>>().join(":");

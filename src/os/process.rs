@@ -11,8 +11,6 @@ use crate::event::Identity;
 /// Arguments past this are left out of the trace.
 const MAX_COMMAND_BYTES: usize = 4096;
 
-const START_TIME: usize = 19;
-
 /// Everything that the kernel says of this process, with its place in a job.
 pub fn identity(job: &Job) -> Identity {
     let text = |path| fs::read(path).map(|bytes| String::from_utf8_lossy(&bytes).trim().to_owned()).unwrap_or_default();
@@ -24,7 +22,7 @@ pub fn identity(job: &Job) -> Identity {
         parent_pid: std::os::unix::process::parent_id(),
         boot_id: text("/proc/sys/kernel/random/boot_id"),
         pid_namespace: fs::metadata("/proc/self/ns/pid").map_or(0, |namespace| namespace.ino()),
-        start_time: status_field(START_TIME).unwrap_or(0),
+        start_time: Stat::of("self").map_or(0, |stat| stat.start_time),
         command: String::from_utf8_lossy(&command).split_terminator('\0').map(str::to_owned).collect(),
         wall_offset_ns: super::clock::wall_offset_ns(),
         rank: job.rank,
@@ -95,13 +93,23 @@ pub fn end_with_the_hosts_threads() {
     }
 }
 
-/// A number from /proc/self/stat, counted from the field after the program's name, which may hold anything.
-fn status_field(index: usize) -> Option<u64> {
-    String::from_utf8_lossy(&fs::read("/proc/self/stat").ok()?)
-        .rsplit(')')
-        .next()?
-        .split_whitespace()
-        .nth(index)?
-        .parse()
-        .ok()
+/// A few fields of /proc/PID/stat.
+pub struct Stat {
+    pub state: u8,
+    pub threads: u64,
+    pub start_time: u64,
+}
+
+impl Stat {
+    /// `process` is a pid, or "self".
+    pub fn of(process: impl std::fmt::Display) -> Option<Self> {
+        Self::parse(&String::from_utf8_lossy(&fs::read(format!("/proc/{process}/stat")).ok()?))
+    }
+
+    pub fn parse(text: &str) -> Option<Self> {
+        // They come after the program's name, which may hold anything.
+        let fields: Vec<_> = text.rsplit(')').next()?.split_whitespace().collect();
+        let number = |index: usize| fields.get(index)?.parse().ok();
+        Some(Self { state: *fields.first()?.as_bytes().first()?, threads: number(17)?, start_time: number(19)? })
+    }
 }

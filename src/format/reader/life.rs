@@ -11,6 +11,7 @@ use std::sync::OnceLock;
 use crate::event::Identity;
 use crate::format::meta::Start;
 use crate::os;
+use crate::os::process::Stat;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Life {
@@ -88,24 +89,6 @@ impl Machine {
             Some(((namespace, pids.split_whitespace().last()?.parse().ok()?), pid))
         };
         fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(nested).collect()
-    }
-}
-
-/// A few fields of /proc/PID/stat.
-struct Stat {
-    state: u8,
-    threads: u64,
-    start_time: u64,
-}
-
-impl Stat {
-    fn of(pid: u32) -> Option<Self> {
-        let bytes = fs::read(format!("/proc/{pid}/stat")).ok()?;
-        let text = String::from_utf8_lossy(&bytes);
-        // They come after the program's name, which may hold anything.
-        let fields: Vec<_> = text.rsplit(')').next()?.split_whitespace().collect();
-        let number = |index: usize| fields.get(index)?.parse().ok();
-        Some(Self { state: *fields.first()?.as_bytes().first()?, threads: number(17)?, start_time: number(19)? })
     }
 }
 
