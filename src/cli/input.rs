@@ -2,8 +2,9 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use super::Result;
+use super::{Result, duration};
 use crate::event::Device;
 use crate::import::{self, Filter, Trace};
 
@@ -12,11 +13,11 @@ use crate::import::{self, Filter, Trace};
 #[command(next_help_heading = "Filters")]
 pub struct Filters {
     /// Leave out what began earlier than this after a process's first event, such as 1.5s or 20ms
-    #[arg(long, value_name = "TIME", value_parser = nanoseconds)]
-    from: Option<u64>,
+    #[arg(long, value_name = "TIME", value_parser = duration::any)]
+    from: Option<Duration>,
     /// Leave out what began this late or later
-    #[arg(long, value_name = "TIME", value_parser = nanoseconds)]
-    to: Option<u64>,
+    #[arg(long, value_name = "TIME", value_parser = duration::any)]
+    to: Option<Duration>,
     /// Keep only these processes
     #[arg(long, value_delimiter = ',')]
     pid: Vec<u32>,
@@ -31,16 +32,17 @@ pub struct Filters {
     range: Option<String>,
 }
 
-fn nanoseconds(text: &str) -> Result<u64> {
-    let duration = humantime::parse_duration(text).map_err(|error| format!("{error}; write it as 1.5s or 20ms"))?;
-    Ok(duration.as_nanos().try_into().unwrap_or(u64::MAX))
+/// Whether a `--pid` or a `--rank` lets a process through.
+pub fn passes(wanted: &[u32], number: Option<u32>) -> bool {
+    wanted.is_empty() || number.is_some_and(|number| wanted.contains(&number))
 }
 
 impl Filters {
     /// Applies all but `--pid` and `--rank`.
     pub fn narrow(&self, trace: Trace) -> io::Result<Trace> {
         let devices = self.device.iter().copied().map(Device).collect();
-        trace.filtered(&Filter { from_ns: self.from, to_ns: self.to, devices, range: self.range.clone() })
+        let [from_ns, to_ns] = [self.from, self.to].map(|time| time.map(duration::nanoseconds));
+        trace.filtered(&Filter { from_ns, to_ns, devices, range: self.range.clone() })
     }
 
     /// As [`each_process`], for the processes that pass, each of them narrowed.
@@ -56,8 +58,6 @@ impl Filters {
                     // A communicator may tell it.
                     identity = trace.replay(|_, _| {})?.identity;
                 }
-                let passes =
-                    |wanted: &[u32], it: Option<u32>| wanted.is_empty() || it.is_some_and(|it| wanted.contains(&it));
                 if !passes(&self.pid, Some(identity.pid)) || !passes(&self.rank, identity.rank) {
                     let rank = identity.rank.map_or(String::new(), |rank| format!(" (rank {rank})"));
                     others.push(format!("{}{rank}", identity.pid));
@@ -87,8 +87,13 @@ pub fn cannot_read(path: &Path, error: &io::Error) -> String {
     format!("cannot read {}: {error}", path.display())
 }
 
+/// For the commands that read gputap's own files alone.
+pub fn no_recording(path: &Path) -> String {
+    format!("{} holds no file of gputap's; name the folder that the job records into", path.display())
+}
+
 /// In a folder, a file that cannot be read costs a warning, as long as another can.
-pub fn each_process<T>(path: &Path, mut read: impl FnMut(Trace) -> io::Result<T>) -> Result<Read<T>> {
+fn each_process<T>(path: &Path, mut read: impl FnMut(Trace) -> io::Result<T>) -> Result<Read<T>> {
     let mut read = |file: &Path| Trace::open(file).and_then(&mut read);
     if !path.is_dir() {
         let process = read(path).map_err(|error| cannot_read(path, &error))?;

@@ -7,6 +7,7 @@ mod carried;
 mod demo;
 mod diff;
 mod doctor;
+mod duration;
 mod export;
 #[cfg(feature = "fuzz")]
 #[path = "../../ffi-tests/fuzz/mod.rs"]

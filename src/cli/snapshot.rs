@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use super::Result;
-use super::input::cannot_read;
+use super::input::{cannot_read, no_recording};
 use super::terminal::{say, shell_word};
 use crate::analysis::units::counted;
 use crate::format::{is_named_as_trace, snapshot, traces_at};
@@ -17,17 +17,16 @@ const TRIES: usize = 3;
 #[derive(clap::Args)]
 pub struct Arguments {
     /// The trace folder of a running, frozen or dead job, or one file of it
-    pub trace: PathBuf,
+    trace: PathBuf,
     /// A new or empty folder for the snapshot [default: ./gputap-snapshot, numbered if that exists]
     #[arg(short, long, value_name = "DIR")]
-    pub output: Option<PathBuf>,
+    output: Option<PathBuf>,
 }
 
 #[derive(Default)]
 pub struct Taken {
-    /// Each process's original, and its copy.
-    pub files: Vec<(PathBuf, PathBuf)>,
-    pub running: usize,
+    processes: usize,
+    running: usize,
     /// One for each file that could not be read.
     pub warnings: Vec<String>,
 }
@@ -44,7 +43,7 @@ pub fn main(arguments: &Arguments) -> Result {
         }
     })?;
     taken.warnings.iter().for_each(say);
-    let (processes, folder) = (counted(taken.files.len() as u64, "process", "processes"), shell_word(&folder));
+    let (processes, folder) = (counted(taken.processes as u64, "process", "processes"), shell_word(&folder));
     let running = if taken.running > 0 { format!(" ({} still running)", taken.running) } else { String::new() };
     say(format_args!("kept {processes}{running} in {folder}; read it with: gputap report {folder}"));
     Ok(())
@@ -55,10 +54,7 @@ pub fn take(trace: &Path, into: &Path) -> Result<Taken> {
     let mut originals = traces_at(trace).map_err(|error| cannot_read(trace, &error))?;
     originals.retain(|path| is_named_as_trace(path) && path.is_file());
     if originals.is_empty() {
-        return Err(format!(
-            "{} holds no file of gputap's; name the folder that the job records into",
-            trace.display()
-        ));
+        return Err(no_recording(trace));
     }
     let cannot_write = |error: io::Error| format!("cannot write a snapshot to {}: {error}", into.display());
     crate::os::folder::create(into).map_err(cannot_write)?;
@@ -73,13 +69,13 @@ pub fn take(trace: &Path, into: &Path) -> Result<Taken> {
         match (1..TRIES).fold(attempt(), |last, _| if last.as_ref().is_err_and(is_stale) { attempt() } else { last }) {
             Ok(running) => {
                 taken.running += usize::from(running);
-                taken.files.push((original, target));
+                taken.processes += 1;
             }
             Err(error) if is_out_of_room(&error) => return Err(cannot_write(error)),
             Err(error) => taken.warnings.push(format!("skipped {}: {error}", original.display())),
         }
     }
-    if taken.files.is_empty() {
+    if taken.processes == 0 {
         return Err(format!("no snapshot was taken: {}", taken.warnings.join("; ")));
     }
     Ok(taken)

@@ -13,8 +13,9 @@ use std::{fs, thread};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Judged, look, nanoseconds, published, state, text};
+use super::{Judged, look, published, state, text};
 use crate::analysis::hang::Outcome;
+use crate::cli::duration::nanoseconds;
 use crate::cli::snapshot;
 use crate::cli::terminal::{say, shell_word};
 use crate::format::RUN_EXTENSION;

@@ -14,7 +14,8 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use self::look::Heartbeat;
-use super::input::cannot_read;
+use super::duration::{self, nanoseconds};
+use super::input::{cannot_read, no_recording};
 use super::report::json::write_inert;
 use super::{Result, terminal};
 use crate::analysis::hang::{Member, Outcome, Verdict, judge, roster};
@@ -30,18 +31,13 @@ const MOST_NAMED_FILES: usize = 3;
 #[derive(clap::Args)]
 pub struct Arguments {
     /// How long without progress makes a hang
-    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = duration)]
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = duration::positive)]
     after: Duration,
     /// Print JSON, with every process and whole names
     #[arg(long)]
     json: bool,
     /// The folder that a job records into, one file of it, or a snapshot
     trace: PathBuf,
-}
-
-pub fn duration(text: &str) -> Result<Duration> {
-    let duration = humantime::parse_duration(text).map_err(|error| format!("{error}; write it as 30s or 5m"))?;
-    if duration.is_zero() { Err("it must be more than 0; write it as 30s or 5m".into()) } else { Ok(duration) }
 }
 
 struct Judged {
@@ -81,9 +77,7 @@ impl Judged {
             sight.map_or_else(|error| unreadable.push(cannot_read(path, &error)), |sight| sights.push(sight));
         }
         if sights.is_empty() {
-            let none =
-                format!("{} holds no file of gputap's; name the folder that the job records into", trace.display());
-            return Err(unreadable.into_iter().next().unwrap_or(none));
+            return Err(unreadable.into_iter().next().unwrap_or_else(|| no_recording(trace)));
         }
         let simulated = sights.iter().flat_map(|sight| &sight.tail.status).any(|status| status.simulated);
         let after_ns = nanoseconds(after);
@@ -107,10 +101,6 @@ impl Judged {
     fn after_ns(&self) -> u64 {
         nanoseconds(self.after)
     }
-}
-
-fn nanoseconds(duration: Duration) -> u64 {
-    duration.as_nanos().try_into().unwrap_or(u64::MAX)
 }
 
 /// What a snapshot has to keep of each process, since it cannot be asked later.

@@ -10,10 +10,11 @@ use std::time::{Duration, Instant};
 
 use prost::Message;
 
-use super::{Interruption, POLL, look, time_between};
+use super::{Interruption, POLL, look};
 use crate::analysis::live::{Figures, State, Watcher};
 use crate::analysis::units::{count, counted};
-use crate::cli::{Result, terminal};
+use crate::cli::input::passes;
+use crate::cli::{Result, duration, terminal};
 use crate::event::TimingMode;
 use crate::format::reader::tail::Tail;
 use crate::format::request::{self, LONGEST_WINDOW, Request};
@@ -41,13 +42,17 @@ pub struct Targets {
 #[derive(clap::Args)]
 pub struct TimeArguments {
     /// How long the window lasts, up to 10m. The process ends it by itself
-    #[arg(long = "for", value_name = "TIME", default_value = "10s", value_parser = time_between(POLL, LONGEST_WINDOW))]
+    #[arg(long = "for", value_name = "TIME", default_value = "10s", value_parser = window)]
     length: Duration,
     /// Where the times come from
     #[arg(long, default_value = "cupti", value_parser = ["cupti", "events"])]
     mode: String,
     #[command(flatten)]
     targets: Targets,
+}
+
+fn window(text: &str) -> Result<Duration> {
+    duration::within(text, POLL..=LONGEST_WINDOW)
 }
 
 pub fn pause(targets: &Targets) -> Result {
@@ -69,7 +74,6 @@ type Outcome = std::result::Result<String, String>;
 fn ask(targets: &Targets, request: Request) -> Result {
     let mut found = look(&mut Watcher::default(), Some(&targets.trace))?.of_some(&targets.trace)?;
     found.warnings.iter().for_each(terminal::say);
-    let passes = |wanted: &[u32], it: Option<u32>| wanted.is_empty() || it.is_some_and(|it| wanted.contains(&it));
     found.processes.retain(|it| {
         !it.state.has_ended() && passes(&targets.rank, it.identity.rank) && passes(&targets.pid, Some(it.identity.pid))
     });

@@ -12,8 +12,8 @@ use std::time::{Duration, Instant};
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
-use super::Result;
 use super::input::cannot_read;
+use super::{Result, duration};
 use crate::analysis::live::{Figures, Watcher, find};
 use crate::format::reader::tail::Tail;
 use crate::format::traces_at;
@@ -54,17 +54,8 @@ impl Look {
     }
 }
 
-/// Parses a flag's value that must lie between two times.
-fn time_between(least: Duration, most: Duration) -> impl Fn(&str) -> Result<Duration> + Clone {
-    move |text| {
-        let time = humantime::parse_duration(text).map_err(|error| format!("{error}; write it as 10s or 500ms"))?;
-        let limits = [least, most].map(humantime::format_duration);
-        Some(time).filter(|time| (least..=most).contains(time)).ok_or(format!("give {} to {}", limits[0], limits[1]))
-    }
-}
-
 fn interval(text: &str) -> Result<Duration> {
-    time_between(POLL, Duration::from_secs(3600))(text)
+    duration::within(text, POLL..=Duration::from_secs(3600))
 }
 
 /// Puts off the signals that end a command, so that it can take its files away first.

@@ -23,7 +23,7 @@ use self::watch::Watch;
 pub use self::witness::{COMMAND as WITNESS_COMMAND, main as witness};
 use super::carried::{CORE, PYTHON_STARTUP_FOLDER, SHIM, SIMULATOR_FOLDER};
 use super::terminal::say;
-use super::{Result, cache};
+use super::{Result, cache, duration};
 use crate::recorder::Keep;
 
 /// As with `env` and `timeout`: the command did not start because of gputap itself.
@@ -118,7 +118,7 @@ fn keep(text: &str) -> Result<String> {
 
 /// An empty variable gives 0.
 fn time_or_unset(text: &str) -> Result<Duration> {
-    if text.is_empty() { Ok(Duration::ZERO) } else { super::hang::duration(text) }
+    if text.is_empty() { Ok(Duration::ZERO) } else { duration::positive(text) }
 }
 
 fn file_mode(text: &str) -> Result<String> {
