@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import signal
 import subprocess
 import sys
@@ -121,7 +122,8 @@ def test_flags_and_their_twins_give_the_same_environment(tmp_path: Path) -> None
 
 
 def test_empty_twins_are_unset_and_the_users_nvtx_tool_stays() -> None:
-    empty = {f"GPUTAP_{name}": "" for name in ("OUTPUT", "SIMULATE", "DEVICE_TIMING", "PLUGINS", "RING_DIR")}
+    empty = dict.fromkeys(re.findall(r"\[env: (\w+)=", gputap("run", "--help").stdout), "")
+    assert {"GPUTAP_OUTPUT", "GPUTAP_STACK_DEPTH"} <= empty.keys()
     seen = environment(env=empty | {"NVTX_INJECTION64_PATH": "/theirs.so", "LD_LIBRARY_PATH": "/opt/lib"})
     assert (seen["NVTX_INJECTION64_PATH"], seen["LD_LIBRARY_PATH"]) == ("/theirs.so", "/opt/lib")
     assert seen["GPUTAP_OUTPUT"].endswith("/gputap-trace")
@@ -131,6 +133,7 @@ def test_bad_options_stop_before_the_command_starts() -> None:
     done = gputap("run", "--plugin", "missing.so", "echo", "ran", expect=125)
     assert (done.stdout, "missing.so: No such file" in only_line(done.stderr)) == ("", True)
     assert "possible values" in gputap("run", "--device-timing", "fast", "true", expect=2).stderr
+    assert "0 to 1024" in gputap("run", "--stack-depth", "1025", "true", expect=2).stderr
 
 
 def test_default_folders_are_numbered_and_a_reused_one_is_reported_run_by_run(workload: Workload) -> None:

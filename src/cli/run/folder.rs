@@ -6,6 +6,7 @@ use std::path::{self, Path, PathBuf};
 
 use nix::unistd::{AccessFlags, access};
 
+use crate::analysis::units::counted;
 use crate::cli::Result;
 use crate::cli::snapshot::create_numbered;
 use crate::cli::terminal::{say, shell_word};
@@ -65,7 +66,7 @@ impl Folder {
             }
             return "saw no process use CUDA, so there is no trace".into();
         }
-        let mut traced = format!("{processes} process{}", if processes == 1 { "" } else { "es" });
+        let mut traced = counted(processes, "process", "processes");
         if running > 0 {
             traced += &format!(" ({running} still running)");
         }

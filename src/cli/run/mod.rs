@@ -28,6 +28,7 @@ use crate::recorder::Keep;
 
 /// As with `env` and `timeout`: the command did not start because of gputap itself.
 const OWN_FAILURE: u8 = 125;
+const MOST_FRAMES: u16 = 1024;
 
 #[derive(clap::Args, Default)]
 pub struct Arguments {
@@ -59,15 +60,21 @@ pub struct Arguments {
     /// Who can read the trace and the rings: 600 for you alone, 640 for your group too, 644 for all [default: 600]
     #[arg(long, value_name = "MODE", env = "GPUTAP_FILE_MODE", value_parser = file_mode)]
     pub file_mode: Option<String>,
-    /// How many frames of its stack each allocation keeps; 0 for none [default: 64]
-    #[arg(long, value_name = "N", env = "GPUTAP_STACK_DEPTH", value_parser = clap::value_parser!(u16).range(..=1024))]
-    pub stack_depth: Option<u16>,
+    /// How many frames of its stack each allocation keeps, up to 1024; 0 for none [default: 64]
+    #[arg(long, value_name = "N", env = "GPUTAP_STACK_DEPTH", value_parser = stack_depth)]
+    pub stack_depth: Option<String>,
     /// Whether to record the operators and the allocator of a Python that imports torch [default: auto]
     #[arg(long, value_name = "MODE", env = "GPUTAP_PYTORCH")]
     pub pytorch: Option<PyTorch>,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     pub command: Vec<OsString>,
+}
+
+impl Arguments {
+    fn hang_after(&self) -> Option<Duration> {
+        self.hang_after.filter(|after| !after.is_zero())
+    }
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -88,7 +95,9 @@ pub enum ProgressMarks {
     /// With --keep or --hang-after, and while work is timed
     #[value(alias = "")]
     Auto,
+    /// Always
     On,
+    /// Never
     Off,
 }
 
@@ -123,6 +132,11 @@ fn time_or_unset(text: &str) -> Result<Duration> {
 
 fn file_mode(text: &str) -> Result<String> {
     if text.is_empty() { Ok(String::new()) } else { crate::os::file::parse_mode(text).map(|_| text.into()) }
+}
+
+fn stack_depth(text: &str) -> Result<String> {
+    let is_valid = text.is_empty() || text.parse::<u16>().is_ok_and(|depth| depth <= MOST_FRAMES);
+    if is_valid { Ok(text.into()) } else { Err(format!("give a number from 0 to {MOST_FRAMES}")) }
 }
 
 fn given(path: &&Path) -> bool {
@@ -165,12 +179,9 @@ pub fn trace(arguments: &Arguments, variables: &[(&str, String)]) -> Result<(End
         environment.set("GPUTAP_OUTPUT", &folder.absolute);
     }
 
-    let (mut watch, hang_after) = (None, arguments.hang_after.filter(|after| !after.is_zero()));
-    if let Some(after) = hang_after {
-        environment.set("GPUTAP_HANG_AFTER", humantime::format_duration(after).to_string());
-    }
+    let mut watch = None;
     let ended = child::run(&arguments.command, &environment.0, |pid| {
-        watch = folder.as_ref().map(|folder| Watch::start(&folder.absolute, &run_id, pid, hang_after));
+        watch = folder.as_ref().map(|folder| Watch::start(&folder.absolute, &run_id, pid, arguments.hang_after()));
     });
     watch.into_iter().for_each(|watch| watch.finish(ended.as_ref().ok().copied()));
     let outcome = folder.map(|folder| folder.finish(&run_id));
@@ -190,16 +201,25 @@ impl Environment {
         self.0.insert(name.into(), value.as_ref().into());
     }
 
+    fn set_choice(&mut self, name: &str, choice: Option<impl ValueEnum>) {
+        if let Some(choice) = choice.and_then(|choice| choice.to_possible_value()) {
+            self.set(name, choice.get_name());
+        }
+    }
+
+    /// For a list with colons between its entries.
+    fn prepend(&mut self, name: &str, first: impl Into<OsString>) {
+        let entries: Vec<_> = [first.into()].into_iter().chain(self.get(name).cloned()).collect();
+        self.set(name, entries.join(OsStr::new(":")));
+    }
+
     /// Paths become absolute, since the program may change its directory.
     fn pass_options(&mut self, arguments: &Arguments) -> Result {
-        if let Some(mode) = arguments.device_timing.and_then(|mode| mode.to_possible_value()) {
-            self.set("GPUTAP_DEVICE_TIMING", mode.get_name());
-        }
-        if let Some(mode) = arguments.progress_marks.and_then(|mode| mode.to_possible_value()) {
-            self.set("GPUTAP_PROGRESS_MARKS", mode.get_name());
-        }
-        if let Some(mode) = arguments.pytorch.and_then(|mode| mode.to_possible_value()) {
-            self.set("GPUTAP_PYTORCH", mode.get_name());
+        self.set_choice("GPUTAP_DEVICE_TIMING", arguments.device_timing);
+        self.set_choice("GPUTAP_PROGRESS_MARKS", arguments.progress_marks);
+        self.set_choice("GPUTAP_PYTORCH", arguments.pytorch);
+        if let Some(after) = arguments.hang_after() {
+            self.set("GPUTAP_HANG_AFTER", humantime::format_duration(after).to_string());
         }
         if let Some(folder) = arguments.ring_dir.as_deref().filter(given) {
             self.set("GPUTAP_RING_DIR", path::absolute(folder).unwrap_or(folder.into()));
@@ -211,8 +231,8 @@ impl Environment {
             self.set("GPUTAP_FILE_MODE", mode);
             crate::os::file::parse_mode(mode).into_iter().for_each(crate::os::file::set_mode);
         }
-        if let Some(depth) = arguments.stack_depth {
-            self.set("GPUTAP_STACK_DEPTH", depth.to_string());
+        if let Some(depth) = &arguments.stack_depth {
+            self.set("GPUTAP_STACK_DEPTH", depth);
         }
         let plugins = arguments.plugins.iter().map(PathBuf::as_path).filter(given).map(find_plugin);
         let plugins = plugins.collect::<Result<Vec<_>>>()?;
@@ -230,21 +250,15 @@ impl Environment {
         let preloaded: Vec<&OsStr> = [&*shim].into_iter().chain(theirs).collect();
         self.set("LD_PRELOAD", preloaded.join(OsStr::new(":")));
         // AddressSanitizer would end the program for not being first itself. The shim takes none of its functions.
-        let mut options = vec![OsString::from("verify_asan_link_order=0")];
-        options.extend(self.get("ASAN_OPTIONS").cloned());
-        self.set("ASAN_OPTIONS", options.join(OsStr::new(":")));
+        self.prepend("ASAN_OPTIONS", "verify_asan_link_order=0");
         if self.get("NVTX_INJECTION64_PATH").is_none() {
             self.set("NVTX_INJECTION64_PATH", libraries.join(CORE.name));
         }
         if self.get("GPUTAP_PYTORCH").is_none_or(|mode| mode != "off") {
-            let mut folders = vec![libraries.join(PYTHON_STARTUP_FOLDER).into_os_string()];
-            folders.extend(self.get("PYTHONPATH").cloned());
-            self.set("PYTHONPATH", folders.join(OsStr::new(":")));
+            self.prepend("PYTHONPATH", libraries.join(PYTHON_STARTUP_FOLDER));
         }
         if simulate {
-            let mut folders = vec![libraries.join(SIMULATOR_FOLDER).into_os_string()];
-            folders.extend(self.get("LD_LIBRARY_PATH").cloned());
-            self.set("LD_LIBRARY_PATH", folders.join(OsStr::new(":")));
+            self.prepend("LD_LIBRARY_PATH", libraries.join(SIMULATOR_FOLDER));
         }
     }
 }
