@@ -53,18 +53,9 @@ pub fn name_all<'a>(process: &mut Process, ids: impl Iterator<Item = &'a mut Sta
             for &frame in process.stacks.get(id).into_iter().flatten() {
                 places.extend_from_slice(frames.entry(frame).or_insert_with(|| {
                     let binary = process.binaries.get(&frame.binary);
-                    let symbols =
+                    let file =
                         binary.map(|binary| &*files.entry(frame.binary).or_insert_with(|| Symbols::open(binary)));
-                    let named = symbols
-                        .and_then(|symbols| symbols.as_ref().ok())
-                        .map_or(Vec::new(), |symbols| symbols.at(frame.address));
-                    let named = if named.is_empty() {
-                        vec![Place { address: Some(frame.address), ..Place::default() }]
-                    } else {
-                        named
-                    };
-                    let binary = binary.map_or(String::new(), |binary| String::from_utf8_lossy(&binary.path).into());
-                    named.into_iter().map(|place| Place { binary: binary.clone(), ..place }).collect()
+                    places_at(frame.address, binary, file.and_then(|file| file.as_ref().ok()))
                 }));
             }
             places.drain(..places.iter().take_while(|place| place.is_cudas()).count());
@@ -77,6 +68,16 @@ pub fn name_all<'a>(process: &mut Process, ids: impl Iterator<Item = &'a mut Sta
             .push(format!("{} {why}, so its frames show as addresses", String::from_utf8_lossy(&binary.path)));
     }
     firsts.into_iter().map(|(places, id)| (id, places)).collect()
+}
+
+/// At least one, which has only the address if nothing names it.
+fn places_at(address: u64, binary: Option<&Binary>, symbols: Option<&Symbols>) -> Vec<Place> {
+    let mut places = symbols.map_or(Vec::new(), |symbols| symbols.at(address));
+    if places.is_empty() {
+        places.push(Place { address: Some(address), ..Place::default() });
+    }
+    let binary = binary.map_or(String::new(), |binary| String::from_utf8_lossy(&binary.path).into());
+    places.into_iter().map(|place| Place { binary: binary.clone(), ..place }).collect()
 }
 
 struct Symbols {

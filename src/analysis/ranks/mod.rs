@@ -168,19 +168,18 @@ fn judge(members: &[Member]) -> Job {
         [false, true].map(|by_name| compared.clone().any(|meeting| is_by_name(meeting) == by_name));
     let waiting = waiting::measure(members, compared, &clocks);
     let (stragglers, warnings) = (waiting.stragglers(), warnings(members, &meetings, &clocks));
-    let (ranks, verdict) = (waiting.rows, String::new());
     let mut job = Job {
-        ranks,
+        ranks: waiting.rows,
         clocks,
         meetings: waiting.meetings,
         simulated: members.iter().any(|member| member.process.simulated),
         by_device_times,
         by_calls,
         by_kernel_names,
-        verdict,
+        verdict: String::new(),
         warnings,
     };
-    job.verdict = job.name(&stragglers);
+    job.verdict = job.blame(&stragglers);
     job
 }
 
@@ -205,8 +204,8 @@ impl RankRow {
 }
 
 impl Job {
-    /// Marks the stragglers, unless a wrong clock could explain them, and says so.
-    fn name(&mut self, stragglers: &[usize]) -> String {
+    /// Marks the stragglers, unless a wrong clock could explain them, and returns the verdict.
+    fn blame(&mut self, stragglers: &[usize]) -> String {
         const MOST_NAMED: usize = 8;
         let others =
             || (0..self.ranks.len()).filter(|member| !stragglers.contains(member)).map(|member| &self.ranks[member]);

@@ -105,7 +105,7 @@ impl Judged {
     }
 
     fn mismatch(&self, fault: &Fault) -> String {
-        let side = |(members, step): &(Vec<usize>, Option<Step>)| {
+        let side = |(members, step): &Side| {
             let call = step.as_ref().map(|step| self.step(&self.members[members[0]], step, members.len() == 1));
             format!("{} entered {}", self.who(members), call.unwrap_or("a call that was not recorded".into()))
         };
