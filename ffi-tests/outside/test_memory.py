@@ -130,3 +130,17 @@ def test_a_segment_from_before_the_first_block_is_no_peak_of_what_was_allocated(
     (device,) = process(tmp_path)["devices"]
     assert (device["peak_allocated_bytes"], device["peak_reserved_bytes"]) == (4096, MIB)
     assert [pool["peak"]["bytes"] for pool in memory(tmp_path)[0]["pools"]] == [4096, MIB]
+
+
+def test_names_cannot_act_on_a_terminal_and_what_is_unknown_or_lost_is_said(tmp_path):
+    name, common = "a\u202e\x9bb", {"pid": 1, "tid": 1, "ts": 1000}
+    args = {"Device Type": 1, "Device Id": 0, "Addr": 1, "Bytes": 64, "Total Allocated": 64}
+    events = [
+        common | {"ph": "X", "cat": "user_annotation", "name": name, "dur": 9000},
+        common | {"ph": "i", "name": "[memory]", "ts": 2000, "args": args},
+    ]
+    (tmp_path / "trace").write_text(json.dumps({"traceEvents": events}).replace("[{", '[{"ph": "X", "ts": -}, {', 1))
+    process, text = memory(tmp_path)
+    assert (process["host"], process["pools"][0]["end"]["holders"][0]["owner"]["range"]) == (None, name)
+    assert not set(text + run([GPUTAP, "memory", "--json", tmp_path / "trace"]).stdout) & set("\u202e\x9b")
+    assert "1 event was dropped" in text

@@ -6,39 +6,43 @@ use serde_json::{Value, json};
 
 use super::{level, ranges};
 use crate::analysis::memory::{Holding, Memory, Moment, Owner, Place, Pool};
+use crate::cli::report::json::{known, known_pid, write_inert};
 use crate::cli::report::window;
 
 pub fn write(out: &mut dyn Write, processes: &[Memory], warnings: &[String]) -> io::Result<()> {
     let simulated = processes.iter().any(|memory| memory.process.simulated);
-    let document = json!({"simulated": simulated, "warnings": warnings, "processes": Value::from_iter(processes.iter().map(process))});
-    serde_json::to_writer_pretty(&mut *out, &document)?;
-    writeln!(out)
+    let processes = Value::from_iter(processes.iter().map(process));
+    let document = json!({"simulated": simulated, "warnings": warnings, "processes": processes});
+    write_inert(out, &document)
 }
 
 fn process(memory: &Memory) -> Value {
-    let (process, place) = (&memory.process, |place: &Place| {
-        let (file, line) = place.source.clone().unzip();
-        json!({"function": place.function, "file": file, "line": line, "binary": place.binary, "address": place.address})
-    });
+    let process = &memory.process;
     let stacks =
         memory.stacks.iter().map(|(id, places)| (id.0.to_string(), Value::from_iter(places.iter().map(place))));
     json!({
-        "pid": process.identity.pid,
+        "pid": known_pid(&process.identity),
         "rank": process.identity.rank,
-        "host": process.identity.host,
+        "host": known(&process.identity.host),
         "simulated": process.simulated,
         "dropped": process.dropped,
         "warnings": process.warnings,
         "duration_ns": memory.span.1.since(memory.span.0),
         "window": window::json(process),
         "pools": Value::from_iter(memory.pools.iter().map(|found| pool(memory, found))),
-        "stacks": Value::from_iter(stacks.collect::<std::collections::BTreeMap<_, _>>()),
+        "stacks": Value::from_iter(stacks),
     })
+}
+
+fn place(Place { function, source, binary, address }: &Place) -> Value {
+    let (file, line) = source.clone().unzip();
+    json!({"function": function, "file": file, "line": line, "binary": known(binary), "address": address})
 }
 
 fn owner(memory: &Memory, owner: Owner) -> Value {
     let [range, operator] = ranges(memory, owner);
-    json!({"stack": memory.stacks.contains_key(&owner.stack).then(|| owner.stack.0.to_string()), "range": range, "operator": operator})
+    let stack = memory.stacks.contains_key(&owner.stack).then(|| owner.stack.0.to_string());
+    json!({"stack": stack, "range": range, "operator": operator})
 }
 
 fn pool(memory: &Memory, pool: &Pool) -> Value {

@@ -7,6 +7,7 @@ use crate::analysis::memory::{Holding, Level, Memory, Moment, Owner, Place, Pool
 use crate::analysis::names::{self, inert};
 use crate::analysis::units::{bytes, counted, share, time};
 use crate::analysis::window::Trimmed;
+use crate::cli::report;
 use crate::event::StackId;
 
 const HOLDERS: usize = 5;
@@ -18,15 +19,12 @@ const INDENT: usize = 32;
 pub fn write(out: &mut dyn Write, processes: &[Memory], warnings: &[String]) -> io::Result<()> {
     warnings.iter().try_for_each(|warning| writeln!(out, "Warning: {}", inert(warning)))?;
     for (index, memory) in processes.iter().enumerate() {
-        let (process, identity) = (&memory.process, &memory.process.identity);
-        let rank = identity.rank.map_or(String::new(), |rank| format!(", rank {rank}"));
-        let simulated = if process.simulated { ", on the simulated driver" } else { "" };
-        let command = if identity.command.is_empty() {
-            String::new()
-        } else {
-            format!(": {}", names::range(&identity.command.join(" ")))
-        };
-        writeln!(out, "{}Process {}{rank}{simulated}{command}", if index > 0 { "\n" } else { "" }, identity.pid)?;
+        let process = &memory.process;
+        writeln!(out, "{}{}", if index > 0 { "\n" } else { "" }, report::title(process))?;
+        if process.dropped > 0 {
+            let dropped = counted(process.dropped, "event was", "events were");
+            writeln!(out, "  Warning: {dropped} dropped, so a holder may be missing, or shown after its free")?;
+        }
         process.warnings.iter().try_for_each(|warning| writeln!(out, "  Warning: {}", inert(warning)))?;
         if let Some(trimmed) = Trimmed::of(process) {
             writeln!(out, "  This is {}, with the earlier allocations that were still live.", trimmed.extent())?;
@@ -49,18 +47,10 @@ struct Page<'a> {
 impl Page<'_> {
     fn device(&mut self, pools: &[Pool]) -> io::Result<()> {
         let info = pools[0].device.and_then(|device| self.memory.process.devices.get(&device));
-        let size = info
-            .filter(|info| info.memory_bytes > 0)
-            .map_or(String::new(), |info| format!(", {}", bytes(info.memory_bytes)));
-        match pools[0].device {
-            Some(device) => writeln!(
-                self.out,
-                "\nGPU {}{}{size}",
-                device.0,
-                info.map_or(String::new(), |info| format!(": {}", inert(&info.name)))
-            )?,
-            None => writeln!(self.out, "\nPinned host memory")?,
-        }
+        let mut title = pools[0].device.map_or("Pinned host memory".into(), |device| format!("GPU {}", device.0));
+        title.extend(info.filter(|it| !it.name.is_empty()).map(|it| format!(": {}", names::fitted(&it.name, 64))));
+        title.extend(info.filter(|it| it.memory_bytes > 0).map(|it| format!(", {}", bytes(it.memory_bytes))));
+        writeln!(self.out, "\n{title}")?;
         self.answer(&pools[0])?;
         let most = pools.iter().map(|pool| pool.peak.total).max().unwrap_or(0).max(1);
         let window = self.memory.process.window.as_ref().zip(pools[0].device);

@@ -158,7 +158,11 @@ pub fn write_inert(out: &mut dyn Write, document: &impl Serialize) -> io::Result
     writeln!(out, "{text}")
 }
 
-pub(super) fn known(text: &str) -> Option<&str> {
+pub fn known_pid(identity: &event::Identity) -> Option<u32> {
+    Some(identity.pid).filter(|&pid| pid != 0)
+}
+
+pub fn known(text: &str) -> Option<&str> {
     Some(text).filter(|text| !text.is_empty())
 }
 
@@ -199,7 +203,7 @@ fn process<'a>(entry: &'a Entry) -> Process<'a> {
         ran: row.ran,
     };
     Process {
-        pid: Some(identity.pid).filter(|&pid| pid != 0),
+        pid: known_pid(identity),
         rank: identity.rank,
         host: known(&identity.host),
         run_id: known(&identity.run_id),

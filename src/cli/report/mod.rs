@@ -10,6 +10,7 @@ pub(super) mod window;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
+pub use self::text::title;
 use super::input::Filters;
 use super::{Result, terminal};
 use crate::analysis::ranks::{Job, Member};

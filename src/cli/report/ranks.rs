@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
-use super::json::known;
+use super::json::{known, known_pid};
 use super::text::{MAX_ROWS, more};
 use super::{answer, table};
 use crate::analysis::Summary;
@@ -167,7 +167,7 @@ pub fn communicator_json(it: &Communicator) -> CommunicatorJson<'_> {
 pub fn job_json<'a>(job: &'a Job) -> JobJson<'a> {
     let rank = |row: &'a RankRow| RankJson {
         rank: row.identity.rank,
-        pid: Some(row.identity.pid).filter(|&pid| pid != 0),
+        pid: known_pid(&row.identity),
         host: known(&row.identity.host),
         straggler: row.straggles,
         collectives: row.collectives,

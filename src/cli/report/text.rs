@@ -20,7 +20,7 @@ pub(super) const MAX_ROWS: usize = 12;
 const MAX_GAPS: usize = 5;
 const BAR_WIDTH: u128 = 30;
 
-pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
+pub(super) fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
     for warning in &report.warnings {
         writeln!(out, "Warning: {}", inert(warning))?;
     }
@@ -43,7 +43,7 @@ pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
 
 fn process(out: &mut dyn Write, entry: &Entry) -> io::Result<()> {
     let summary = &entry.summary;
-    title(out, &summary.process)?;
+    writeln!(out, "{}", title(&summary.process))?;
     answer::write(out, summary)?;
     facts(out, entry)?;
     summary.devices.iter().try_for_each(|row| device(out, row, &summary.process))?;
@@ -113,7 +113,8 @@ fn steps(out: &mut dyn Write, summary: &Summary) -> io::Result<()> {
     more(out, summary.steps.len())
 }
 
-fn title(out: &mut dyn Write, process: &Process) -> io::Result<()> {
+/// It is safe to print.
+pub fn title(process: &Process) -> String {
     let identity = &process.identity;
     let mut title = if identity.pid == 0 { "Process".into() } else { format!("Process {}", identity.pid) };
     title.extend(identity.rank.map(|rank| format!(", rank {rank}")));
@@ -121,7 +122,7 @@ fn title(out: &mut dyn Write, process: &Process) -> io::Result<()> {
     title.extend(
         (!identity.command.is_empty()).then(|| format!(": {}", names::fitted(&identity.command.join(" "), 80))),
     );
-    writeln!(out, "{title}{}", if process.simulated { " (simulated)" } else { "" })
+    title + if process.simulated { " (simulated)" } else { "" }
 }
 
 fn facts(out: &mut dyn Write, entry: &Entry) -> io::Result<()> {
