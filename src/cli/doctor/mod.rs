@@ -55,7 +55,11 @@ impl Finding {
     }
 
     fn write(&self, out: &mut dyn Write) -> io::Result<()> {
-        let level = format!("{:?}", self.level).to_lowercase().replace("fine", "ok");
+        let level = match self.level {
+            Level::Fine => "ok",
+            Level::Warning => "warning",
+            Level::Problem => "problem",
+        };
         writeln!(out, "{level:<8} {:<8} {}", self.topic, inert(&self.found))?;
         self.advice.iter().try_for_each(|advice| writeln!(out, "{:17} -> {}", "", inert(advice)))
     }

@@ -39,7 +39,7 @@ pub fn examine() -> Vec<Finding> {
             warn(format!("LD_PRELOAD has {path}, which traces nothing"), "preload libgputap_preload.so in its place");
         } else {
             warn(
-                format!("LD_PRELOAD has {path}, which comes before gputap"),
+                format!("LD_PRELOAD has {path}, which may also take calls to the driver"),
                 "nothing, unless calls are missing from a trace: then try without it",
             );
         }
