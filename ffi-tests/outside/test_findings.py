@@ -80,7 +80,7 @@ def test_resnet_waits_for_its_data_loader_until_it_has_workers() -> None:
     starved, fed = (only_process(real_trace(f"resnet50-workers{workers}.json.gz")) for workers in (0, 4))
     assert kinds(starved)[0] == "data_loading" and "data loader" in starved["verdict"][1]
     assert "DataLoader" in starved["findings"][0]["responsible"]
-    assert all("DataLoader" in gap["host"][0] for gap in starved["gaps"])
+    assert all("DataLoader" in gap["host_inside"][0] for gap in starved["gaps"])
     assert "data_loading" not in kinds(fed) and "pageable_copies" in kinds(fed)
     assert [step["name"] for step in starved["steps"]] == [f"ProfilerStep#{number}" for number in range(5, 11)]
     assert sum(step["idle_ns"] for step in starved["steps"]) == starved["devices"][0]["idle_ns"]

@@ -60,7 +60,7 @@ def test_an_endless_kernel_is_among_few_candidates(workload, tmp_path, scenario,
     [fault], [process] = verdict["faults"], verdict["processes"]
     assert (fault["cause"], fault["culprits"], verdict["simulated"]) == ("kernel", [0], True)
     assert SCALE in verdict["summary"]
-    assert [open_call["api"].removesuffix("_v2") for open_call in process["open_calls"]] == call
+    assert [open_call["name"].removesuffix("_v2") for open_call in process["open_calls"]] == call
     # The other stream only waits for this one.
     [reached] = [stream for stream in process["streams"] if stream["reached"]]
     assert SCALE in kernels_at(reached) and len(reached["candidates"]) <= 8 and len(process["streams"]) == 2

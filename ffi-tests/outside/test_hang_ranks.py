@@ -87,7 +87,7 @@ def assert_blames(verdict, cause, culprit):
         process = verdict["processes"][rank]
         [call], [stream] = process["open_calls"], process["streams"]
         collective = stream["candidates"][0]["collective"]
-        assert (call["api"], collective["count"]) == ("cuStreamSynchronize", 1024 if rank in near else 4096)
+        assert (call["name"], collective["count"]) == ("cuStreamSynchronize", 1024 if rank in near else 4096)
         assert max(call["age_ns"], stream["stood_ns"]) >= 0.5e9
     assert "ncclAllReduce #6 (1,024 × float32, sum) on 4 ranks" in verdict["summary"]
     if cause == "kernel":
@@ -296,6 +296,7 @@ def test_a_hang_that_began_in_a_pause_is_not_called_idle(start, tmp_path):
         gputap("resume", trace)
         verdict = until(lambda: ask(trace), lambda it: min(one["quiet_ns"] for one in it["processes"]) > 1e9)
     assert verdict["verdict"] == "cannot_tell" and "during the pause" in verdict["summary"]
+    assert [process["state"] for process in verdict["processes"]] == ["resumed"] * 2
 
 
 def test_a_job_that_has_just_been_continued_gets_no_alarm(start, tmp_path):

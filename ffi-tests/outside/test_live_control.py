@@ -5,6 +5,7 @@ import os
 import signal
 import time
 from itertools import groupby
+from pathlib import Path
 
 import pytest
 from cli_support import gputap, only_line
@@ -51,6 +52,19 @@ def test_a_pause_hides_calls_follows_memory_and_is_not_idle_time(workload, tmp_p
     assert not list(tmp_path.glob("trace/.*"))
 
 
+def test_a_process_that_blocked_in_a_pause_is_not_shown_as_running(workload, tmp_path):
+    with job(workload("steered"), tmp_path) as blocked, job(workload("steered"), tmp_path) as works:
+        ask(tmp_path, "pause")
+        blocked.do("block")
+        # Its thread has gone to sleep in the wait, so it has made its launch.
+        until(lambda: Path(f"/proc/{blocked.pid}/stat").read_text().rpartition(") ")[2].startswith("S"))
+        ask(tmp_path, "resume")
+        works.do("step")
+        expected = {blocked.pid: "resumed", works.pid: "running"}
+        until(lambda: {process["pid"]: process["state"] for process in top(tmp_path)} == expected)
+        assert gputap("top", tmp_path / "trace").stdout.count("unknown since the pause") == 1
+
+
 def test_a_process_that_ends_or_dies_in_a_pause_leaves_a_sound_trace(workload, tmp_path):
     with job(workload("steered"), tmp_path) as ends, job(workload("steered"), tmp_path) as dies:
         ends.do("step")
@@ -91,7 +105,7 @@ def test_a_window_ends_by_itself_while_the_job_hangs(workload, tmp_path, log):
         steered.do("run")
         ask(tmp_path, "time", "--for", "10m")
         steered.do("block")
-        until(lambda: (calls := top(tmp_path)[0]["open_calls"]) and calls[0]["open_ns"] > 2e8)
+        until(lambda: (calls := top(tmp_path)[0]["open_calls"]) and calls[0]["age_ns"] > 2e8)
         ask(tmp_path, "time", "--for", "100ms")
         until(lambda: "cuptiUnsubscribe" in read_log_so_far(log))
         assert ask(tmp_path, "pause").endswith(": paused\n")

@@ -90,6 +90,7 @@ def test_each_rank_shows_its_state_and_the_call_that_blocks_it(workload, tmp_pat
     assert [(process["rank"], process["state"]) for process in processes] == list(enumerate(states))
     calls = [[call["name"] for call in process["open_calls"]] for process in processes]
     assert calls == [["cuStreamSynchronize"]] * 2 + [[]] * 2
+    assert [process["devices"][0]["reserved_bytes"] for process in processes] == [5 << 20, 1 << 20, None, None]
     assert here & {it.pid for it in (blocked, frozen, dead, finished)} == {blocked.pid, frozen.pid}
     assert sockets == []
 

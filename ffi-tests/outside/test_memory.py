@@ -42,7 +42,7 @@ def test_the_leaking_function_is_named_after_an_abort_in_an_optimized_build(tmp_
 
     (growth,) = device["growth"]
     assert growth["owner"] == leaked["owner"] and growth["bytes_per_step"] == pytest.approx(MIB, rel=0.03)
-    assert device["peak"]["bytes"] == 64 * MIB == max(device["over_time"])
+    assert device["peak"]["bytes"] == 64 * MIB == max(device["bytes_over_time"])
     assert (pinned["device"], pinned["peak"]["bytes"], pinned["failure"]) == (None, 3 * MIB, None)
     verdict = next(line for line in text.splitlines() if "held the most" in line)
     assert "trainer::remember_loss()" in verdict and "simulated" in text

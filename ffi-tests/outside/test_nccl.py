@@ -56,7 +56,7 @@ def test_every_collective_is_recorded_as_nccl_ran_it(run, tmp_path, log, how):
     for rank, (pid, process) in enumerate(zip(pids, tracing.processes(tmp_path), strict=True)):
         assert (process["pid"], process["rank"]) == (pid, rank)
         world, half = (
-            (it["name"], it["rank"], it["size"], it["parent"], it["device"]) for it in process["communicators"]
+            (it["name"], it["rank"], it["size"], it["parent_id"], it["device"]) for it in process["communicators"]
         )
         assert (world, half) == (("world", rank, 4, None, 0), (None, 1 - rank // 2, 2, 1, 0))
         assert {row["source"] for row in process["collectives"]} == {"calls"}

@@ -4,6 +4,8 @@ use serde_json::{Value, json};
 
 use super::Judged;
 use crate::analysis::hang::*;
+use crate::analysis::live::State;
+use crate::cli::report::json::known;
 
 pub fn of(judged: &Judged) -> Value {
     let verdict = &judged.verdict;
@@ -42,13 +44,14 @@ fn fault(judged: &Judged, fault: &Fault) -> Value {
 
 fn process(member: &Member) -> Value {
     let (state, signal) = match member.condition {
-        Condition::Running => ("running", None),
-        Condition::Paused => ("paused", None),
-        Condition::Mute => ("not_writing", None),
-        Condition::Frozen => ("frozen", None),
-        Condition::FrozenOrDead => ("frozen_or_dead", None),
-        Condition::Dead(signal) => ("dead", signal),
-        Condition::Exited => ("exited", None),
+        Condition::Running => (State::Running, None),
+        Condition::Paused if member.resumed => (State::Resumed, None),
+        Condition::Paused => (State::Paused, None),
+        Condition::Mute => (State::Mute, None),
+        Condition::Frozen => (State::Frozen, None),
+        Condition::FrozenOrDead => (State::Silent, None),
+        Condition::Dead(signal) => (State::Dead, signal),
+        Condition::Exited => (State::Finished, None),
     };
     let stream = |queue: &Queue| {
         json!({
@@ -62,14 +65,14 @@ fn process(member: &Member) -> Value {
         })
     };
     let communicator = |seat: &Seat| {
-        let name = Some(&seat.name).filter(|name| !name.is_empty());
-        json!({"key": key(seat.key), "name": name, "place": seat.place, "size": seat.size, "entered": seat.entered})
+        let (rank, size) = (seat.size != 0).then_some((seat.place, seat.size)).unzip();
+        json!({"key": key(seat.key), "name": known(&seat.name), "rank": rank, "size": size, "entered": seat.entered})
     };
     json!({
         "rank": member.rank,
         "host": member.host,
         "pid": member.pid,
-        "state": state,
+        "state": state.name(),
         "signal": signal,
         "heard_at_ns": i64::try_from(member.heard_at).ok(),
         "silent_ns": member.silent_ns,
@@ -98,7 +101,7 @@ fn step(step: &Step) -> Value {
             "peer": (call.peer >= 0).then_some(call.peer),
         })
     });
-    json!({"api": step.api, "thread": step.thread, "age_ns": step.age_ns, "kernels": kernels, "collective": collective})
+    json!({"name": step.api, "thread": step.thread, "age_ns": step.age_ns, "kernels": kernels, "collective": collective})
 }
 
 /// As text, since many readers of JSON round numbers of 64 bits.

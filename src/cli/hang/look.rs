@@ -6,6 +6,7 @@ use std::{io, thread};
 
 use super::published::{self, Published, State};
 use crate::analysis::hang::Condition;
+use crate::analysis::live::heartbeat;
 use crate::format::reader::life::{Life, Machine};
 use crate::format::reader::tail::Tail;
 use crate::format::snapshot::Seen;
@@ -14,7 +15,7 @@ use crate::format::status::{FINISHED, RECOVERED};
 /// Two heartbeats. A process whose last is older is looked at again.
 const FRESH: Duration = Duration::from_millis(1500);
 /// Four heartbeats. A process that writes none in this time does not run, whatever the hosts' clocks say.
-pub const PATIENCE: Duration = Duration::from_secs(3);
+const PATIENCE: Duration = Duration::from_secs(3);
 const BETWEEN_LOOKS: Duration = Duration::from_millis(250);
 /// Most of the time goes to waiting for a network filesystem.
 const THREADS: usize = 16;
@@ -48,14 +49,6 @@ impl Sight {
         let condition = CONDITIONS.iter().position(|&one| one == plain).map_or(0, |index| index as u32 + 1);
         Seen { condition, signal, silent_ns: self.silent_ns }
     }
-}
-
-/// When the process last wrote a heartbeat, on its monotonic clock and on its host's wall clock.
-pub fn heartbeat(tail: &Tail) -> (u64, i128) {
-    let (identity, status) = (&tail.start.identity, tail.status.as_ref());
-    let at = status.map_or(identity.recording_since, |status| status.at);
-    let offset = status.and_then(|status| status.wall_offset_ns).unwrap_or(identity.wall_offset_ns);
-    (at, i128::from(at) + i128::from(offset))
 }
 
 /// It takes up to [`PATIENCE`] if some process is silent and nothing says why.

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::look::{Sight, heartbeat};
+use super::look::Sight;
 use crate::analysis::hang::roster::Origin;
 use crate::analysis::hang::*;
+use crate::analysis::live::{has_launched, heartbeat, is_unseen_since_pause};
 use crate::event::*;
 use crate::format::reader::tail::Tail;
 use crate::format::status::{CommunicatorProgress, DeviceTotals, Status, StreamProgress, Words};
@@ -32,7 +33,7 @@ pub fn of(Sight { mut tail, condition, silent_ns }: Sight, after_ns: u64) -> (Or
     let advanced_at = status.streams.as_ref().map_or(0, |streams| streams.advanced_at).max(totals.last_work_at);
     let called_at = later.last().map_or(totals.last_call_at, |call| call.end.0);
     let seen_since = identity.recording_since.max(status.resumed_at);
-    let resumed = condition == Condition::Running && called_at < status.resumed_at;
+    let resumed = condition == Condition::Running && is_unseen_since_pause(&status);
     let mut reading = Reading { tail, status: &status, end, after_ns, graphs: BTreeMap::new() };
     let mut member = Member {
         rank: identity.rank,
@@ -74,7 +75,7 @@ pub fn of(Sight { mut tail, condition, silent_ns }: Sight, after_ns: u64) -> (Or
         member.devices.iter_mut().for_each(|devices| devices.unfinished.clear());
     }
     let started = i128::from(identity.recording_since) + i128::from(identity.wall_offset_ns);
-    let works = totals.devices.iter().any(|device| device.launches > 0 || device.graph_launches > 0);
+    let works = has_launched(&status);
     (Origin { job: identity.job, run_id: identity.run_id, started, works, wanted: false }, member)
 }
 

@@ -63,7 +63,7 @@ fn lines(judged: &Judged, member: &Member, alone: bool) -> Vec<String> {
             Some(format!("resumed, and no call has returned for {}", since(member, member.quiet_ns)))
         }
         Condition::Paused => Some("its recording is paused".into()),
-        Condition::Exited => Some(format!("exited; {}", heard())),
+        Condition::Exited => Some(format!("finished; {}", heard())),
         Condition::Mute => Some(format!("alive, but its trace does not grow; {}", heard())),
         Condition::Frozen => Some(format!("frozen by a signal, a debugger or its cgroup; {}", heard())),
         Condition::FrozenOrDead => Some(format!("frozen or dead; {}", heard())),

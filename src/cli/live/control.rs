@@ -161,6 +161,7 @@ impl<'a> Asked<'a> {
             let why = match self.process.state {
                 _ if ended => return Some(Err("ended before answering".into())),
                 State::Frozen => "it is frozen",
+                State::Mute => "its trace does not grow, so its filesystem may be full or stalled",
                 State::Silent => "it is frozen or dead",
                 _ => "it may be frozen, or its filesystem slow, which --timeout allows for",
             };

@@ -115,7 +115,7 @@ fn add_process(metrics: &mut Metrics, process: &Figures) {
         let (labels, value) = (with(labels, "state", state.name()), u8::from(state == process.state));
         metrics.add("process_state", "1 for the state that the process is in.", &labels, value);
     }
-    let heard = seconds(process.wall_ns(status.at.max(identity.recording_since)));
+    let heard = seconds(process.heard_at);
     metrics.add("heartbeat_timestamp_seconds", "When the process last wrote its status, by its clock.", labels, heard);
     metrics.add("dropped_events_total", "Events that found the ring full.", labels, status.dropped);
     if process.state.has_ended() {
@@ -125,7 +125,7 @@ fn add_process(metrics: &mut Metrics, process: &Figures) {
     metrics.add("device_timing", "1 while the devices' work is timed.", labels, u8::from(is_timing));
     for call in &process.blocking {
         let help = "How long the oldest call of this function that has not returned has been blocking.";
-        metrics.add("blocked_call_seconds", help, &with(labels, "call", &call.name), seconds(call.open_ns));
+        metrics.add("blocked_call_seconds", help, &with(labels, "call", &call.name), seconds(call.age_ns));
     }
     for device in &process.devices {
         add_counters(metrics, labels, device);

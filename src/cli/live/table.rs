@@ -45,7 +45,7 @@ pub fn lines(seen: &Look, width: Option<usize>, height: Option<usize>) -> Vec<St
     let left_out = if rows.len() > room { rows.len() - room.saturating_sub(1) } else { 0 };
     if left_out > 0 {
         rows.sort_by_key(|row| {
-            let seconds = row.process.blocking.first().map_or(0, |call| call.open_ns / 1_000_000_000);
+            let seconds = row.process.blocking.first().map_or(0, |call| call.age_ns / 1_000_000_000);
             (row.process.state, Reverse(seconds))
         });
         rows.truncate(rows.len() - left_out);
@@ -113,9 +113,10 @@ fn rows_of(process: &Figures) -> Vec<Row<'_>> {
             let own_row = devices.iter().position(|device| index_of(device) == call.device.map(u32::from));
             own_row.unwrap_or(0) == place
         });
-        let call = call.map_or(String::new(), |call| {
+        let otherwise = if process.state == State::Resumed { "unknown since the pause" } else { "" };
+        let call = call.map_or(otherwise.into(), |call| {
             let kernel = call.kernel.as_ref().map_or(String::new(), |name| format!(" of {}", names::kernel(name)));
-            format!("{} {}{kernel}", time(call.open_ns), names::range(&call.name))
+            format!("{} {}{kernel}", time(call.age_ns), names::range(&call.name))
         });
         Row { process, cells: cells.map(|cell| cell.unwrap_or(UNKNOWN.into())), call }
     };

@@ -87,6 +87,7 @@ fn redraw(lines: &[String], drawn: &mut usize) -> String {
 /// These keys are public, and `docs/live.md` defines them.
 #[derive(Serialize)]
 struct Document<'a> {
+    simulated: bool,
     warnings: &'a [String],
     processes: Vec<Process<'a>>,
 }
@@ -97,7 +98,7 @@ struct Process<'a> {
     rank: Option<u32>,
     host: &'a str,
     file: String,
-    state: State,
+    state: &'static str,
     simulated: bool,
     dropped: u64,
     interval_ns: Option<u64>,
@@ -112,8 +113,8 @@ struct Device {
     graph_launches_per_s: Option<f64>,
     memcpy_bytes_per_s: Option<Directions>,
     busy: Option<Busy>,
-    allocated_bytes: u64,
-    reserved_bytes: u64,
+    allocated_bytes: Option<u64>,
+    reserved_bytes: Option<u64>,
 }
 
 #[derive(Serialize)]
@@ -125,7 +126,7 @@ struct Directions {
 
 impl<'a> Document<'a> {
     fn of(seen: &'a Look) -> Self {
-        let device = |DeviceFigures { totals, rates, busy, .. }: &DeviceFigures| {
+        let device = |DeviceFigures { totals, rates, busy, .. }: &DeviceFigures, holds: bool| {
             Some(Device {
                 index: totals.device?,
                 launches_per_s: rates.map(|rates| rates.launches),
@@ -136,8 +137,8 @@ impl<'a> Document<'a> {
                     d2d: it.d2d_bytes,
                 }),
                 busy: *busy,
-                allocated_bytes: totals.allocated_bytes,
-                reserved_bytes: totals.reserved_bytes,
+                allocated_bytes: holds.then_some(totals.allocated_bytes),
+                reserved_bytes: holds.then_some(totals.reserved_bytes),
             })
         };
         let process = |it: &'a Figures| Process {
@@ -145,13 +146,14 @@ impl<'a> Document<'a> {
             rank: it.identity.rank,
             host: &it.identity.host,
             file: it.file.to_string_lossy().into(),
-            state: it.state,
+            state: it.state.name(),
             simulated: it.status.simulated,
             dropped: it.status.dropped,
             interval_ns: it.interval_ns,
             open_calls: &it.blocking,
-            devices: it.devices.iter().filter_map(device).collect(),
+            devices: it.devices.iter().filter_map(|figures| device(figures, !it.state.has_ended())).collect(),
         };
-        Self { warnings: &seen.warnings, processes: seen.processes.iter().map(process).collect() }
+        let simulated = seen.processes.iter().any(|it| it.status.simulated);
+        Self { simulated, warnings: &seen.warnings, processes: seen.processes.iter().map(process).collect() }
     }
 }

@@ -60,12 +60,12 @@ fn pool(memory: &Memory, pool: &Pool) -> Value {
     });
     let growth = pool.growth.iter().map(|growth| {
         let (per_step, per_second) = (pool.has_steps.then_some(growth.rate), (!pool.has_steps).then_some(growth.rate));
-        json!({"owner": owner(memory, growth.owner), "bytes": growth.bytes, "bytes_per_step": per_step, "bytes_per_second": per_second})
+        json!({"owner": owner(memory, growth.owner), "bytes": growth.bytes, "bytes_per_step": per_step, "bytes_per_s": per_second})
     });
     json!({
         "device": pool.device.map(|device| device.0),
         "level": level(pool.level),
-        "over_time": pool.chart,
+        "bytes_over_time": pool.chart,
         "peak": moment(&pool.peak),
         "end": moment(&pool.end),
         "failure": failure,

@@ -87,14 +87,14 @@ struct Gap<'a> {
     #[serde(flatten)]
     span: When,
     host_late_ns: Option<u64>,
-    host: &'a [String],
+    host_inside: &'a [String],
 }
 
 #[derive(Serialize)]
 struct OpenCall<'a> {
     name: &'a str,
     thread: u32,
-    open_ns: u64,
+    age_ns: u64,
 }
 
 #[derive(Serialize)]
@@ -189,13 +189,13 @@ fn process<'a>(entry: &'a Entry) -> Process<'a> {
         device: it.device.0,
         span: when(it.span),
         host_late_ns: it.host_late_ns,
-        host: &it.host,
+        host_inside: &it.host,
     };
     let (process, identity) = (&summary.process, &summary.process.identity);
     let open_call = |open: &event::OpenCall| OpenCall {
         name: process.names.get(open.call.api),
         thread: open.thread.0,
-        open_ns: process.last_seen.since(open.since),
+        age_ns: process.last_seen.since(open.since),
     };
     let memcpys = |row: &analysis::CopyRow| Memcpys {
         direction: direction(row.direction).0,

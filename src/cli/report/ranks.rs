@@ -92,7 +92,7 @@ fn method(job: &Job) -> String {
 pub struct CollectivesJson {
     kind: &'static str,
     source: &'static str,
-    communicator: Option<u32>,
+    communicator_id: Option<u32>,
     count: u64,
     bytes: Option<u64>,
 }
@@ -104,13 +104,13 @@ pub struct CommunicatorJson<'a> {
     name: Option<&'a str>,
     rank: Option<u32>,
     size: Option<u32>,
-    parent: Option<u32>,
+    parent_id: Option<u32>,
     device: Option<u32>,
 }
 
 #[derive(Serialize)]
 pub struct JobJson<'a> {
-    verdict: &'a str,
+    verdict: [&'a str; 1],
     warnings: &'a [String],
     sources: Vec<&'static str>,
     times: &'static str,
@@ -145,7 +145,7 @@ pub fn collectives_json(summary: &Summary) -> Vec<CollectivesJson> {
     let json = |row: &CollectiveRow| CollectivesJson {
         kind: row.word(),
         source: SOURCES[usize::from(row.communicator.is_none())],
-        communicator: communicator(summary, row.communicator).map(|known| known.id),
+        communicator_id: communicator(summary, row.communicator).map(|known| known.id),
         count: row.count,
         bytes: row.bytes,
     };
@@ -159,7 +159,7 @@ pub fn communicator_json(it: &Communicator) -> CommunicatorJson<'_> {
         name: known(&it.name),
         rank: (it.size != 0).then_some(it.rank),
         size: (it.size != 0).then_some(it.size),
-        parent: (it.parent != 0).then_some(it.parent),
+        parent_id: (it.parent != 0).then_some(it.parent),
         device: it.device,
     }
 }
@@ -182,7 +182,7 @@ pub fn job_json<'a>(job: &'a Job) -> JobJson<'a> {
         uncertainty_ns: clock.uncertainty_ns,
     };
     JobJson {
-        verdict: &job.verdict,
+        verdict: [&job.verdict],
         warnings: &job.warnings,
         sources: SOURCES
             .into_iter()
