@@ -105,6 +105,15 @@ def test_an_idle_process_and_one_that_ended_get_no_alarm(start):
     assert ask(trace)["verdict"] == "ended"
 
 
+def test_no_hang_is_not_said_of_a_job_that_was_not_judged(start):
+    _, trace = start("ks", MARKS | {"SLURM_JOB_ID": "1"})
+    reaches(trace, "hang")
+    start("", MARKS | {"SLURM_JOB_ID": "2"})
+    verdict = reaches(trace, "idle")
+    assert verdict["summary"].startswith("No hang in the latest job") and "was not judged" in verdict["summary"]
+    assert "a folder of its own" in verdict["warnings"][0]
+
+
 def test_a_long_wait_for_a_queue_that_moves_is_no_hang(start):
     _, trace = start("q", MARKS | simulated(kernel_ns=50_000_000))
 

@@ -18,7 +18,8 @@ use super::duration::{self, nanoseconds};
 use super::input::{cannot_read, no_recording};
 use super::report::json::write_inert;
 use super::{Result, terminal};
-use crate::analysis::hang::{Member, Outcome, Verdict, judge, roster};
+use crate::analysis::hang::roster::{self, Roster};
+use crate::analysis::hang::{Member, Outcome, Verdict, judge};
 use crate::analysis::units::counted;
 use crate::format::snapshot::Seen;
 use crate::format::traces_at;
@@ -45,6 +46,8 @@ struct Judged {
     members: Vec<Member>,
     after: Duration,
     simulated: bool,
+    /// The folder also holds a job that still runs, and that was not judged.
+    beside_another: bool,
     warnings: Vec<String>,
 }
 
@@ -86,21 +89,26 @@ impl Judged {
             let (origin, member) = state::of(sight, after_ns);
             (roster::Origin { wanted, ..origin }, member)
         }));
-        let processes = |count: usize| counted(count as u64, "process", "processes");
-        let more = unreadable.split_off(unreadable.len().min(MOST_NAMED_FILES)).len();
-        let left_out = [
-            (more, format!("{} cannot be read", counted(more as u64, "more file", "more files"))),
-            (roster.earlier, format!("left out {} from earlier runs", processes(roster.earlier))),
-            (roster.foreign, format!("left out {} of another job, still alive", processes(roster.foreign))),
-        ];
-        unreadable.extend(left_out.into_iter().filter(|(count, _)| *count > 0).map(|(_, warning)| warning));
-        let verdict = judge(&roster.members, roster.world_size, after_ns);
-        Ok(Self { verdict, members: roster.members, after, simulated, warnings: unreadable })
+        let (verdict, warnings) = (judge(&roster.members, roster.world_size, after_ns), warnings(unreadable, &roster));
+        Ok(Self { verdict, members: roster.members, after, simulated, beside_another: roster.foreign > 0, warnings })
     }
 
     fn after_ns(&self) -> u64 {
         nanoseconds(self.after)
     }
+}
+
+fn warnings(mut unreadable: Vec<String>, roster: &Roster) -> Vec<String> {
+    let processes = |count: usize| counted(count as u64, "process", "processes");
+    let more = unreadable.split_off(unreadable.len().min(MOST_NAMED_FILES)).len();
+    let advice = "record each job into a folder of its own, or run it with --hang-after";
+    let left_out = [
+        (more, format!("{} cannot be read", counted(more as u64, "more file", "more files"))),
+        (roster.earlier, format!("left out {} from earlier runs", processes(roster.earlier))),
+        (roster.foreign, format!("left out {} of another job that still runs; {advice}", processes(roster.foreign))),
+    ];
+    unreadable.extend(left_out.into_iter().filter(|(count, _)| *count > 0).map(|(_, warning)| warning));
+    unreadable
 }
 
 /// What a snapshot has to keep of each process, since it cannot be asked later.

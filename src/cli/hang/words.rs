@@ -13,6 +13,12 @@ impl Judged {
     pub fn headline(&self) -> String {
         let (verdict, after) = (&self.verdict, humantime::format_duration(self.after));
         let first = |wanted: fn(&&Fault) -> bool| verdict.faults.iter().find(wanted).map(|fault| self.sentence(fault));
+        let fine = |why: String| match self.beside_another {
+            true => {
+                format!("No hang in the latest job: {why} Another job in this folder still runs, and was not judged.")
+            }
+            false => format!("No hang: {why}"),
+        };
         match verdict.outcome {
             Outcome::Hang => {
                 let label = if verdict.over { "Hang, at the job's end" } else { "Hang" };
@@ -25,11 +31,9 @@ impl Judged {
                 };
                 format!("Cannot tell: {}", first(|fault| fault.cause != Cause::Slow).unwrap_or(unseen.into()))
             }
-            Outcome::Working => format!("No hang: there was progress within the last {after}."),
-            Outcome::Idle => {
-                format!("No hang: the job is idle. It did no work in the last {after}, and waits for none.")
-            }
-            Outcome::Ended => "No hang: every process has ended.".into(),
+            Outcome::Working => fine(format!("there was progress within the last {after}.")),
+            Outcome::Idle => fine(format!("the job is idle. It did no work in the last {after}, and waits for none.")),
+            Outcome::Ended => fine("every process has ended.".into()),
         }
     }
 
