@@ -5,29 +5,19 @@ import json
 import os
 import signal
 import subprocess
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import pytest
 import support
-from support import Env
+from support import Env, until
 from tracing import GPUTAP
 
 Verdict = dict[str, Any]
 Command = Sequence[str | Path]
-T = TypeVar("T")
 
 STATUS = {"hang": 3, "cannot_tell": 4, "working": 0, "idle": 0, "ended": 0}
-
-
-def until(get: Callable[[], T], holds: Callable[[T], object] = bool) -> T:
-    deadline = time.monotonic() + 120
-    while not holds(got := get()):
-        assert time.monotonic() < deadline, f"it never came to pass; the last look gave {got}"
-        time.sleep(0.1)
-    return got
 
 
 @contextlib.contextmanager

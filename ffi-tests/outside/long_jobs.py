@@ -6,7 +6,6 @@ import mmap
 import os
 import signal
 import subprocess
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -28,13 +27,6 @@ group by grid_y having returned > 0 order by grid_y
 """
 
 
-def wait_for(condition: Callable[[], Any], what: str) -> None:
-    deadline = time.monotonic() + PATIENCE
-    while not condition():
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.01)
-
-
 class Job:
     def __init__(self, program: Path, folder: Path, threads: int, pause_us: int, env: support.Env) -> None:
         folder.mkdir(exist_ok=True)
@@ -54,7 +46,7 @@ class Job:
         self.board[0] = order
 
     def wait_for(self, condition: Callable[[], Any], what: str) -> None:
-        wait_for(lambda: self.process.poll() is not None or condition(), what)
+        support.until(lambda: self.process.poll() is not None or condition(), what=what)
         assert self.process.poll() is None, f"the job ended before {what}"
 
     def file(self) -> Path:

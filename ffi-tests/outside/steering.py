@@ -3,24 +3,17 @@
 import json
 import os
 import subprocess
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import support
 from tracing import CORE, GPUTAP, preloaded
 
-Found = TypeVar("Found")
 
-
-def until(look: Callable[[], Found | None], seconds: float = 60) -> Found:
-    deadline = time.monotonic() + seconds
-    while not (found := look()):
-        assert time.monotonic() < deadline, "it never came true"
-        time.sleep(0.05)
-    return found
+def until(look: Callable[[], support.Seen], seconds: float = 120) -> support.Seen:
+    return support.until(look, seconds=seconds)
 
 
 class Steered:
@@ -64,7 +57,8 @@ def job(
     usual = support.simulated(kernel_ns="100000,idle=forever") | preloaded(folder, timing)
     with started([program, str(device)], {**usual, "NVTX_INJECTION64_PATH": CORE, **(env or {})}) as child:
         steered = Steered(child)
-        until(lambda: any(path.stat().st_size > 100 for path in folder.glob(f"trace/*-{steered.pid}.gputap")))
+        files = f"trace/*-{steered.pid}.gputap"
+        support.until(lambda: any(path.stat().st_size > 100 for path in folder.glob(files)))
         yield steered
 
 

@@ -1,12 +1,13 @@
-"""What the outside checks share: where things are, compiling C, running programs, reading the simulator's log."""
+"""What the outside checks share: where things are, compiling C, running programs, waiting, and the simulator's log."""
 
 import json
 import os
 import subprocess
+import time
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pytest
 
@@ -23,6 +24,7 @@ CLASSES = ("launch", "graph_launch", "memcpy", "memset", "wait", "alloc", "free"
 
 Call = dict[str, Any]
 Env = Mapping[str, str | Path]
+Seen = TypeVar("Seen")
 
 
 def installed(part: str) -> Path:
@@ -65,6 +67,18 @@ def run(
         f"{' '.join(map(str, command))} exited with {done.returncode}\n{done.stdout[-4000:]}\n{done.stderr[-4000:]}"
     )
     return done
+
+
+def until(
+    look: Callable[[], Seen], holds: Callable[[Seen], object] = bool, *, seconds: float = 120, what: str = "it"
+) -> Seen:
+    """Looks until what it sees holds, and returns that. It looks often at first, and later leaves the CPU to others."""
+    deadline, pause = time.monotonic() + seconds, 0.01
+    while not holds(seen := look()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}; the last look gave {seen}"
+        time.sleep(pause)
+        pause = min(pause * 1.1, 0.05)
+    return seen
 
 
 def compile_c(source: Path, output: Path, *flags: str | Path, cuda: int | None = 13) -> Path:

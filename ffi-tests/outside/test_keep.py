@@ -8,7 +8,7 @@ import signal
 import pytest
 import support
 from cli_support import gputap, only_line, only_process
-from long_jobs import PATIENCE, REST, assert_launches_are_whole, holders, running, wait_for
+from long_jobs import PATIENCE, REST, assert_launches_are_whole, holders, running
 from tracing import SHIM, gputap_run, preloaded, timeline
 
 MIB = 1 << 20
@@ -144,7 +144,7 @@ def test_a_quiet_process_keeps_its_events_and_its_heartbeats_reach_other_hosts(w
             return len(lengths) > 8 and lengths[-1] < max(lengths[-4:])
 
         quiet.wait_for(has_shrunk, "the heartbeats are cut back")
-        wait_for(lambda: killed.process.poll() == -signal.SIGKILL, "the kill")
+        assert killed.process.wait(PATIENCE) == -signal.SIGKILL
     for job in (quiet, killed):
         assert assert_launches_are_whole(job.trace, job.launched(), job.launched())["ending"] == "abrupt"
 

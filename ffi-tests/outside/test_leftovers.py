@@ -4,7 +4,8 @@ import os
 import shutil
 
 import pytest
-from long_jobs import assert_launches_are_whole, running, wait_for
+from long_jobs import assert_launches_are_whole, running
+from support import until
 
 LONG_AGO = (1e9, 1e9)
 
@@ -29,7 +30,7 @@ def killed(started, trims=0):
 def run_until(started, condition):
     with started as job:
         job.wait_for_launches(100)
-        wait_for(condition, "the leftovers to go")
+        until(condition, what="the leftovers to go")
         job.stop()
 
 
