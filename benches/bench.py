@@ -20,6 +20,10 @@ CACHE = Path(
     or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "gputap-tests"
 )
 
+#: The user's own settings would change what is measured.
+ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith("GPUTAP_")}
+STRICT = ["-O2", "-Wall", "-Wextra", "-Werror", "-pthread", f"-I{ROOT}/include"]
+
 Command = Sequence[str | Path]
 Env = Mapping[str, str | Path]
 
@@ -61,12 +65,11 @@ class Ran:
 
 def run(command: Command, env: Env | None = None) -> Ran:
     """Runs a program to its end. GNU time takes its peak, since a child of ours would start out with our own."""
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith("GPUTAP_")}
     settings = [f"{name}={value}" for name, value in (env or {}).items()]
     with tempfile.NamedTemporaryFile("r") as usage:
         timed = ["time", "--format=%U %S %M", f"--output={usage.name}", "env", *settings, *map(str, command)]
         began = time.monotonic()
-        done = subprocess.run(timed, env=inherited, capture_output=True, text=True, check=False)
+        done = subprocess.run(timed, env=ENVIRONMENT, capture_output=True, text=True, check=False)
         seconds = time.monotonic() - began
         if done.returncode != 0:
             raise SystemExit(f"{' '.join(map(str, command))} exited with {done.returncode}\n{done.stderr[-2000:]}")
@@ -77,9 +80,8 @@ def run(command: Command, env: Env | None = None) -> Ran:
 def compile_program(name: str, folder: Path, *flags: str | Path) -> Path:
     """Builds one of benches/programs against libgputap.so."""
     program = folder / name
-    strict = ["-std=c++17", "-O2", "-Wall", "-Wextra", "-Werror", "-pthread", f"-I{ROOT}/include"]
     link = [f"-L{BUILD}", "-lgputap", f"-Wl,-rpath,{BUILD}", "-ldl"]
-    run(["g++", *strict, PROGRAMS / f"{name}.cpp", "-o", program, *flags, *link])
+    run(["g++", "-std=c++17", *STRICT, PROGRAMS / f"{name}.cpp", "-o", program, *flags, *link])
     return program
 
 

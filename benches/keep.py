@@ -6,7 +6,6 @@ python3 benches/keep.py target/release [--launches 100000000] [--keep 4MB]
 import argparse
 import contextlib
 import json
-import os
 import subprocess
 import tempfile
 import threading
@@ -14,7 +13,8 @@ import time
 from pathlib import Path
 from typing import Any
 
-HERE = Path(__file__).resolve().parent
+from bench import ENVIRONMENT, ROOT, STRICT, run
+
 WEIGHTS_BYTES = 64 << 20
 
 
@@ -34,8 +34,8 @@ def resident_bytes(pid: int) -> int:
 
 
 def compile_job(build: Path, output: Path) -> Path:
-    flags = ["-O2", "-g", "-Wall", "-Wextra", "-Werror", f"-I{HERE.parent / 'include'}", f"-L{build}/sim", f"-L{build}"]
-    subprocess.run(["cc", *flags, HERE / "keep.c", "-o", output, "-lcuda", "-lgputap"], check=True)
+    link = [f"-L{build}/sim", f"-L{build}", "-lcuda", "-lgputap"]
+    run(["cc", *STRICT, "-g", ROOT / "benches/keep.c", "-o", output, *link])
     return output
 
 
@@ -64,8 +64,7 @@ def watch(command: list[str], env: dict[str, str], trace: Path) -> tuple[list[in
 
 
 def only_process(build: Path, command: str, trace: Path) -> Any:
-    done = subprocess.run([build / "gputap", command, "--json", trace], stdout=subprocess.PIPE, check=True)
-    (process,) = json.loads(done.stdout)["processes"]
+    (process,) = json.loads(run([build / "gputap", command, "--json", trace]).output)["processes"]
     return process
 
 
@@ -84,7 +83,7 @@ def measure(build: Path, launches: int, keep: str = "4MB") -> dict[str, float]:
     build = build.resolve()
     with tempfile.TemporaryDirectory() as name:
         job, trace = compile_job(build, Path(name, "job")), Path(name, "trace")
-        env = {name: value for name, value in os.environ.items() if not name.startswith("GPUTAP_")} | {
+        env = ENVIRONMENT | {
             "LD_LIBRARY_PATH": f"{build}/sim:{build}",
             "LD_PRELOAD": f"{build}/libgputap_preload.so",
             "GPUTAP_OUTPUT": str(trace),

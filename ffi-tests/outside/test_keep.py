@@ -149,9 +149,10 @@ def test_a_quiet_process_keeps_its_events_and_its_heartbeats_reach_other_hosts(w
         assert assert_launches_are_whole(job.trace, job.launched(), job.launched())["ending"] == "abrupt"
 
 
-def test_memory_and_disk_stay_flat_over_millions_of_launches():
+def test_memory_and_disk_stay_flat_over_millions_of_launches(monkeypatch):
     """The short form of benches/keep.py."""
     launches = 3_000_000
+    monkeypatch.syspath_prepend(support.ROOT / "benches")
     figures = runpy.run_path(str(support.ROOT / "benches/keep.py"))["measure"](support.BUILD, launches)
     assert launches - figures["dropped"] <= figures["launches_counted"] <= launches
     assert 0 < figures["launches_in_window"] < figures["launches_counted"] / 2
