@@ -169,7 +169,9 @@ impl Converter {
         let details = |stat, start| stats.text(stat).or(name.starts_with(start).then_some(""));
         let copy = details("memcpy_details", "Memcpy").map(|details| Work::Copy(transfer(name, details)));
         let fill = || details("memset_details", "Memset").map(|details| Work::Fill { bytes: size(details) });
-        copy.or_else(fill).or(name.starts_with("CudaGraph").then_some(Work::Graph(GraphId::default())))
+        // A graph that was timed as a whole, in XLA's spelling and in ours.
+        let is_graph = name.starts_with("CudaGraph") || name == "Graph";
+        copy.or_else(fill).or(is_graph.then_some(Work::Graph(GraphId::default())))
     }
 
     fn on_host(&mut self, name: &str, stats: Stats, correlation: Option<Correlation>) -> Option<What> {
@@ -209,12 +211,13 @@ impl Converter {
     }
 }
 
-/// The allocators are named like `GPU_4_bfc` and `gpu_host_bfc`. What they call reserved is in addition to allocated.
+/// The allocators are named like `GPU_4_bfc` and `gpu_host_bfc`, and ours like `GPU_4` and `host`. What they call
+/// reserved is in addition to allocated.
 fn memory(stats: Stats, sign: i64) -> Option<What> {
     let allocator = stats.text("allocator_name")?;
     let (device, kind) = match allocator.strip_prefix("GPU_") {
         Some(rest) => (Some(Device::from_ordinal(rest.split(['_', ' ']).next()?.parse().ok()?)?), MemoryKind::Block),
-        None if allocator.contains("_host") => (None, MemoryKind::Pinned),
+        None if allocator.split(['_', ' ']).any(|word| word == "host") => (None, MemoryKind::Pinned),
         None => return None,
     };
     let allocated = stats.number("bytes_allocated")?;

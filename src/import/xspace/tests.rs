@@ -76,6 +76,29 @@ fn streams_calls_and_steps_are_read_and_derived_lines_are_not() {
 }
 
 #[test]
+fn our_own_profile_keeps_its_graphs_and_its_pinned_memory() {
+    let (device, stream, work) = (Device(0), Stream(1), Work::Graph(GraphId::default()));
+    let graph = What::Device(DeviceWork { device, stream, correlation: Correlation::NONE, work });
+    let pinned = What::Memory(MemoryChange {
+        device: None,
+        stream: Stream::DEFAULT,
+        kind: MemoryKind::Pinned,
+        address: Address(64),
+        bytes: 8,
+        allocated: 8,
+        reserved: 8,
+        stack: StackId::NONE,
+        refused: 0,
+    });
+    let given = [pinned, graph].map(|what| Event { thread: Thread(1), begin: Nanos(5), end: Nanos(9), what });
+    let (read, _) = events(&crate::export::xspace::encode(&Process::default(), &given, Nanos(0)));
+    let [change, What::Device(ran)] = read.iter().map(|event| event.what).collect::<Vec<_>>()[..] else {
+        panic!("{read:?}")
+    };
+    assert_eq!((change, ran.work), (pinned, work));
+}
+
+#[test]
 fn a_file_cut_anywhere_gives_its_whole_planes_and_says_so() {
     let data = space();
     let cut: Vec<_> = (0..data.len()).map(|length| events(&data[..length])).collect();
