@@ -28,3 +28,13 @@ def test_a_cut_file_gives_its_whole_planes(tmp_path: Path) -> None:
     process = only_process(tmp_path / NAME)
     assert [device["kernels"] for device in process["devices"]] == [0, 665, 0]
     assert process["ending"] == "cut_off" and "cut off" in process["warnings"][-1] and process["dropped"] > 0
+
+
+def test_a_large_plane_with_no_room_to_wait_in_blames_the_temporary_folder(tmp_path: Path) -> None:
+    def field(tag: int, value: bytes) -> bytes:
+        length = bytes(len(value) >> shift & 127 | 128 for shift in (0, 7, 14, 21)) + b"\0"
+        return bytes([tag << 3 | 2]) + length + value
+
+    (tmp_path / NAME).write_bytes(field(1, field(2, b"/host:CPU") + field(3, field(4, bytes(1 << 20)) * 20)))
+    said = gputap("report", tmp_path / NAME, env={"TMPDIR": tmp_path / "missing"}, expect=1).stderr
+    assert f"a temporary file in {tmp_path}/missing failed" in said and "set TMPDIR" in said

@@ -22,7 +22,7 @@ pub use self::filter::{Filter, Windows};
 pub use self::folder::{Found, find, is_bystander};
 use self::progress::{Pass, Progress, Watched};
 use self::sniff::{Content, Format};
-pub use self::spool::Spool;
+pub use self::spool::{Spool, temporary_file_failed};
 use crate::event::{Event, Identity, Nanos, Process};
 use crate::format::reader::tail::Tail;
 use crate::format::recover::RingCopy;

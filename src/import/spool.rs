@@ -15,6 +15,9 @@ const READ_BYTES: usize = 16 << 10;
 
 type Key = (Nanos, Reverse<Nanos>);
 
+/// The highest id that a record has room for.
+pub const LAST_THREAD: u32 = (1 << 24) - 1;
+
 pub struct Spool {
     /// Events with the same key stay in the order in which they were given.
     order: Option<fn(&Event) -> Key>,
@@ -48,7 +51,7 @@ impl Spool {
         self.order.map_or(Key::default(), |key| key(event))
     }
 
-    /// A thread's id must fit in a record.
+    /// A thread's id must not pass [`LAST_THREAD`].
     pub fn push(&mut self, event: &Event) {
         if self.held.len() == self.events_per_run {
             self.sort();
@@ -62,12 +65,7 @@ impl Spool {
 
     pub fn finish(mut self) -> io::Result<Self> {
         self.sort();
-        let Some(error) = self.failure else { return Ok(self) };
-        let folder = std::env::temp_dir();
-        Err(io::Error::other(format!(
-            "no room for its events in {}: {error} (TMPDIR names another place)",
-            folder.display()
-        )))
+        self.failure.take().map_or(Ok(self), |error| Err(temporary_file_failed(error)))
     }
 
     fn sort(&mut self) {
@@ -110,6 +108,12 @@ impl Spool {
         }
         Ok(())
     }
+}
+
+/// Says whose failure it is, since the user named no such file.
+pub fn temporary_file_failed(error: io::Error) -> io::Error {
+    let folder = std::env::temp_dir();
+    io::Error::other(format!("a temporary file in {} failed: {error}; set TMPDIR to another folder", folder.display()))
 }
 
 struct ReadAt<'a> {

@@ -4,6 +4,8 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 
+use crate::import::temporary_file_failed;
+
 const BLOCK_BYTES: usize = 4 << 20;
 
 #[derive(Default)]
@@ -24,10 +26,10 @@ impl Backwards {
         let block = self.take_block();
         let (file, lengths) = match &mut self.spilled {
             Some(spilled) => spilled,
-            none => none.insert((tempfile::tempfile().map_err(no_room)?, Vec::new())),
+            none => none.insert((tempfile::tempfile().map_err(temporary_file_failed)?, Vec::new())),
         };
         lengths.push(block.len());
-        file.write_all(&block).map_err(no_room)
+        file.write_all(&block).map_err(temporary_file_failed)
     }
 
     pub fn drain_into(&mut self, out: &mut impl Write) -> io::Result<()> {
@@ -48,11 +50,6 @@ impl Backwards {
         self.recent.reverse();
         std::mem::take(&mut self.recent).concat()
     }
-}
-
-fn no_room(error: io::Error) -> io::Error {
-    let folder = std::env::temp_dir();
-    io::Error::other(format!("a temporary file in {} failed: {error}; set TMPDIR to another folder", folder.display()))
 }
 
 #[cfg(test)]

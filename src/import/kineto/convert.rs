@@ -10,7 +10,7 @@ use super::lost::Launches;
 use super::names::{self, Category};
 use crate::event::*;
 use crate::import::json::{self, integer};
-use crate::import::spool::Spool;
+use crate::import::spool::{LAST_THREAD, Spool};
 
 /// Added to each time while the earliest is unknown, since a file's times may be zero or negative and ours are not.
 const BIAS_NS: u64 = 1 << 62;
@@ -18,7 +18,6 @@ const BIAS_NS: u64 = 1 << 62;
 const LONGEST_WORK_NS: u64 = 86_400_000_000_000;
 /// Linux's thread ids are below this. Those that are no such number are numbered from here.
 const FIRST_MADE_UP_THREAD: u32 = 1 << 22;
-const LAST_THREAD: u32 = (1 << 24) - 1;
 /// PyTorch's `DeviceType` for CUDA, which ROCm builds use too, and for HIP.
 const GPU_TYPES: [u8; 2] = [1, 6];
 

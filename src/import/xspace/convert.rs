@@ -9,10 +9,8 @@ use super::messages::{XEvent, XStat};
 use super::{Line, Plane};
 use crate::event::*;
 use crate::import::kineto;
-use crate::import::spool::Spool;
+use crate::import::spool::{LAST_THREAD, Spool};
 
-/// A thread's id must fit in a record, and a line's need not.
-const LAST_THREAD: u32 = (1 << 24) - 1;
 /// Added to every time, since a file's may be zero or a little below and ours are not.
 const HEADROOM_NS: i64 = 1 << 40;
 

@@ -18,7 +18,7 @@ use self::convert::Converter;
 use self::messages::{MetadataEntry, XEvent, XStat};
 use self::wire::{Value, Wire, is_damage};
 use super::MAX_NAME_BYTES;
-use super::spool::Spool;
+use super::spool::{Spool, temporary_file_failed};
 use crate::event::{Ending, Process};
 
 const HELD_BYTES: usize = 16 << 20;
@@ -90,7 +90,7 @@ impl<R: Read> Reader<R> {
                     let (mut plane, mut events) = (Plane::default(), BufWriter::new(SpooledTempFile::new(HELD_BYTES)));
                     let read = self.plane(self.wire.offset + length, &mut plane, &mut events);
                     plane.is_cut_off = read.is_err();
-                    self.convert(&plane, events.into_inner()?)?;
+                    self.convert(&plane, events.into_inner().map_err(|it| temporary_file_failed(it.into_error()))?)?;
                     read?;
                 }
                 (2 | 3, Value::Bytes(length)) => {
@@ -137,8 +137,9 @@ impl<R: Read> Reader<R> {
                 (3, Value::Number(ns)) => line.timestamp_ns = ns as i64,
                 (4, Value::Bytes(length)) => {
                     let event = self.wire.bytes(length, &mut self.buffer)?;
-                    events.write_all(&(length as u32).to_le_bytes())?;
-                    events.write_all(event)?;
+                    let written =
+                        events.write_all(&(length as u32).to_le_bytes()).and_then(|()| events.write_all(event));
+                    written.map_err(temporary_file_failed)?;
                     line.events += 1;
                 }
                 (_, value) => self.wire.skip(value)?,
