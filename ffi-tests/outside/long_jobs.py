@@ -100,8 +100,7 @@ def assert_launches_are_whole(trace: Path, at_least: list[int], at_most: list[in
     warnings = [warning for warning in report["warnings"] if "dropped" not in warning]
     assert [warned in warning for warning in warnings] == [True] * bool(warned), warnings
     gputap("export", "--format", "parquet", "-o", trace.parent / "events.parquet", trace)
-    duckdb = [support.installed("readers") / "bin/python", support.WORKLOADS / "query_in_duckdb.py"]
-    (rows,) = json.loads(support.run([*duckdb, trace.parent, LAUNCHES]).stdout)
+    (rows,) = support.in_duckdb(trace.parent, LAUNCHES)
     (trace.parent / "events.parquet").unlink()
 
     assert rows, "the trace has no launches"

@@ -81,6 +81,12 @@ def until(
     return seen
 
 
+def in_duckdb(folder: Path, *statements: str) -> list[list[dict[str, Any]]]:
+    """The rows of each statement, run in `folder`."""
+    command = [installed("readers") / "bin/python", WORKLOADS / "query_in_duckdb.py", folder]
+    return list(json.loads(run([*command, *statements]).stdout))
+
+
 def compile_c(source: Path, output: Path, *flags: str | Path, cuda: int | None = 13) -> Path:
     """Compiles C or C++ with every warning an error, against the headers of CUDA `cuda` and of the workloads."""
     compiler = ["g++", "-std=c++17"] if source.suffix in (".cc", ".cpp") else ["gcc", "-std=gnu11"]

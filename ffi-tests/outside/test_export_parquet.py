@@ -1,6 +1,5 @@
 """`gputap export --format parquet`, and its manual's schema and queries, judged by DuckDB."""
 
-import json
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -18,11 +17,9 @@ Rows = list[dict[str, Any]]
 
 def query(folder: Path, traces: list[Path], *statements: str) -> list[Rows]:
     """Exports each trace to a file of its own, and runs the statements over them all."""
-    python = support.installed("readers") / "bin/python"
     for index, trace in enumerate(traces):
         gputap("export", "--format", "parquet", "-o", folder / f"{index}.parquet", trace)
-    done = support.run([python, support.WORKLOADS / "query_in_duckdb.py", folder, VIEW, *statements])
-    return list(json.loads(done.stdout)[1:])
+    return support.in_duckdb(folder, VIEW, *statements)[1:]
 
 
 def sums(pairs: Iterable[tuple[str, int | None]]) -> Counter[str]:

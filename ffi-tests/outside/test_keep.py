@@ -10,6 +10,7 @@ import support
 from cli_support import gputap, only_line, only_process
 from long_jobs import PATIENCE, REST, assert_launches_are_whole, holders, running
 from tracing import SHIM, gputap_run, preloaded, timeline
+from viewing import in_xprof
 
 MIB = 1 << 20
 
@@ -92,6 +93,30 @@ def test_each_export_says_which_window_it_covers(trimmed, tmp_path, kind):
     said = gputap("export", "--format", kind, "-o", tmp_path / "export", trimmed.trace).stderr
     extent = "the last " + said.split("only the last ")[1].split(" is covered")[0]
     assert extent.encode() in (tmp_path / "export").read_bytes()
+
+
+def test_the_table_has_what_was_live_before_the_window_and_says_that_it_is_one(trimmed, tmp_path):
+    gputap("export", "--format", "parquet", "-o", tmp_path / "events.parquet", trimmed.trace)
+    earlier, [totals], [warning] = support.in_duckdb(
+        tmp_path,
+        """select bytes from 'events.parquet' where kind = 'memory' and bytes > 8192 and reserved_bytes is null
+        and start_ns < (select start_ns from 'events.parquet' where kind = 'process') order by start_ns""",
+        "select sum(bytes) as live, max(reserved_bytes) as peak from 'events.parquet' where kind = 'memory'",
+        "select name from 'events.parquet' where kind = 'warning'",
+    )
+    assert [row["bytes"] for row in earlier] == [64 * MIB, 16 * MIB]
+    assert totals == {"live": 64 * MIB, "peak": only_process(trimmed.trace)["devices"][0]["peak_reserved_bytes"]}
+    assert "--keep trimmed the rest" in warning["name"]
+
+
+def test_xprof_has_what_was_live_before_the_window_at_the_peak(trimmed, tmp_path):
+    gputap("export", "--format", "xspace", "-o", tmp_path / "host.xplane.pb", trimmed.trace)
+    [view] = in_xprof(tmp_path / "host.xplane.pb")
+    assert view.peak("GPU_0") == only_process(trimmed.trace)["devices"][0]["peak_reserved_bytes"]
+    memory = view.memory["GPU_0"]
+    snapshots, live = memory["memoryProfileSnapshots"], [int(it["snapshotIndex"]) for it in memory["activeAllocations"]]
+    sizes = {int(snapshots[index]["activityMetadata"]["allocationBytes"]) for index in live if index >= 0}
+    assert {64 * MIB, 16 * MIB} <= sizes
 
 
 def test_diff_says_that_it_compares_windows(trimmed):

@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 use self::table::{Row, Table};
 use super::describe::{Context, Text, holder};
 use super::walk::{Exporter, Heading, Slice};
+use crate::analysis::window::Trimmed;
 use crate::event::*;
 use crate::import::Trace;
 
@@ -129,6 +130,26 @@ impl<W: Write> Parquet<W> {
         row.peer = (it.peer >= 0).then_some(it.peer.into());
     }
 
+    fn change(&mut self, context: &mut Context, at: Nanos, change: &MemoryChange) -> Row {
+        let class = match change.kind {
+            MemoryKind::Device => "device",
+            MemoryKind::Managed => "managed",
+            MemoryKind::Pinned => "pinned",
+            MemoryKind::Pool => "pool",
+            MemoryKind::Virtual => "virtual",
+            MemoryKind::Array => "array",
+            MemoryKind::Segment => "segment",
+            MemoryKind::Block => "block",
+        };
+        Row {
+            class: self.word(context, class),
+            start_ns: moment(context, at),
+            bytes: Some(change.bytes),
+            address: known(change.address.0),
+            ..self.row(context, "memory", holder(change))
+        }
+    }
+
     fn range(&mut self, context: &mut Context, range: &Range) -> Row {
         let class = match range.kind {
             RangeKind::User => "user",
@@ -143,7 +164,8 @@ impl<W: Write> Parquet<W> {
 
 impl<W: Write> Exporter for Parquet<W> {
     fn begin_process(&mut self, context: &mut Context, _: &Trace) -> io::Result<()> {
-        let Process { identity, simulated, dropped, last_seen, warnings, .. } = context.process.clone();
+        let Process { identity, simulated, dropped, last_seen, mut warnings, window, .. } = context.process.clone();
+        warnings.extend(Trimmed::of(&context.process).map(|trimmed| trimmed.note()));
         let key = format!("{}-{:08x}", identity.pid, crc32fast::hash(&identity.encode_to_vec()));
         self.whose = Row {
             process: self.word(context, &key),
@@ -162,8 +184,13 @@ impl<W: Write> Exporter for Parquet<W> {
             ..self.row(context, "process", None)
         };
         self.table.push(row)?;
-        warnings.iter().try_for_each(|warning| {
+        for warning in &warnings {
             let row = Row { name: self.word(context, warning), ..self.row(context, "warning", None) };
+            self.table.push(row)?;
+        }
+        // The totals after each are left out: they would show peaks that are not the window's.
+        window.iter().flat_map(|window| &window.held).try_for_each(|held| {
+            let row = self.change(context, held.at, &held.change);
             self.table.push(row)
         })
     }
@@ -184,25 +211,11 @@ impl<W: Write> Exporter for Parquet<W> {
     }
 
     fn memory(&mut self, context: &mut Context, event: &Event, change: &MemoryChange) -> io::Result<()> {
-        let class = match change.kind {
-            MemoryKind::Device => "device",
-            MemoryKind::Managed => "managed",
-            MemoryKind::Pinned => "pinned",
-            MemoryKind::Pool => "pool",
-            MemoryKind::Virtual => "virtual",
-            MemoryKind::Array => "array",
-            MemoryKind::Segment => "segment",
-            MemoryKind::Block => "block",
-        };
         let row = Row {
-            class: self.word(context, class),
-            start_ns: moment(context, event.begin),
-            thread: Some(event.thread.0.into()),
-            bytes: Some(change.bytes),
-            address: known(change.address.0),
+            thread: known(event.thread.0.into()),
             allocated_bytes: change.allocated.try_into().ok(),
             reserved_bytes: change.reserved.try_into().ok(),
-            ..self.row(context, "memory", holder(change))
+            ..self.change(context, event.begin, change)
         };
         self.table.push(row)
     }

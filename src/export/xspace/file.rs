@@ -60,8 +60,16 @@ impl<W: Write> Exporter for XSpaceFile<'_, W> {
         self.add(context, &slice.event, slice.track.lane)
     }
 
-    fn memory(&mut self, context: &mut Context, event: &Event, _: &MemoryChange) -> io::Result<()> {
-        self.add(context, event, 0)
+    fn memory(&mut self, context: &mut Context, event: &Event, change: &MemoryChange) -> io::Result<()> {
+        let Some(window) = context.process.window.as_ref().filter(|window| window.since == event.begin) else {
+            return self.add(context, event, 0);
+        };
+        // This change has a device's totals where the window begins. XProf knows only of allocations that it sees made.
+        let MemoryChange { device, allocated, reserved, .. } = *change;
+        window.held.iter().filter(|held| held.change.device == device).try_for_each(|held| {
+            let what = What::Memory(MemoryChange { allocated, reserved, ..held.change });
+            self.add(context, &Event { what, ..*event }, 0)
+        })
     }
 
     fn finish(&mut self) -> io::Result<()> {
