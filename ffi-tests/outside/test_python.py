@@ -83,16 +83,20 @@ def test_ranges_that_end_out_of_order_or_elsewhere_leave_the_others_right(python
 
 def test_mistakes_raise_and_say_what_is_wrong(python):
     done = python("""
+        async def batches():
+            yield
+
         for mistake in (gputap.profile("/dev/null/trace").__enter__, lambda: gputap.report(out),
-                        lambda: gputap.range(print)):
+                        lambda: gputap.range(print), lambda: gputap.range("load")(batches)):
             try:
                 mistake()
             except (gputap.Error, TypeError) as error:
                 print(type(error).__name__, error)""")
-    folder, missing, unnamed = done.stdout.splitlines()
+    folder, missing, unnamed, undecorated = done.stdout.splitlines()
     assert folder.startswith("Error ") and "/dev/null/trace" in folder
     assert missing.startswith("Error ") and "No such file" in missing
     assert unnamed.startswith("TypeError ") and "takes a name" in unnamed
+    assert undecorated.startswith("TypeError ") and "async generator" in undecorated
 
 
 def test_under_run_a_profile_warns_and_leaves_the_runs_trace_whole(python, tmp_path):
@@ -100,6 +104,18 @@ def test_under_run_a_profile_warns_and_leaves_the_runs_trace_whole(python, tmp_p
     done = python(code, tracing.GPUTAP, "run", "-o", tmp_path / "trace", "--")
     assert "a trace is being written already" in done.stderr
     assert nesting(tmp_path) == ["in", "after"]
+
+
+def test_under_run_a_profile_ends_its_own_last_step_and_no_other(python, tmp_path):
+    code = """
+        with gputap.profile(out):
+            gputap.step()
+        with gputap.range("outside"): pass
+        gputap.step()
+        with gputap.profile(out): pass
+        with gputap.range("inside"): pass"""
+    python(code, tracing.GPUTAP, "run", "-o", tmp_path / "trace", "--")
+    assert nesting(tmp_path) == ["step", "outside", "step", "step/inside"]
 
 
 @pytest.mark.parametrize("own", [None, "print('their own')", "import missing_module"])

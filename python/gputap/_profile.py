@@ -29,7 +29,13 @@ def profile(output: str | os.PathLike[str]) -> Iterator[None]:
         status = library.gputapStartRecording(ctypes.byref(options))
         if status == _core.INVALID_STATE:
             warnings.warn(f"gputap: a trace is being written already, and nothing goes to {output}", stacklevel=3)
-            yield
+            # That trace goes on, and so do the steps that began before the block.
+            around = _ranges.thread.loop
+            try:
+                yield
+            finally:
+                if _ranges.thread.loop is not around:
+                    _ranges.thread.loop.end()
             return
         _core.check(status)
         try:

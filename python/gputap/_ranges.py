@@ -173,6 +173,9 @@ class range:
     def __call__(self, function: Function) -> Function:
         import inspect
 
+        if inspect.isasyncgenfunction(function):
+            raise TypeError("gputap.range cannot decorate an async generator; put `with gputap.range(...)` inside it")
+
         def plain(*arguments: Any, **keywords: Any) -> Any:
             with self:
                 return function(*arguments, **keywords)

@@ -77,7 +77,7 @@ class Follower {
             // The entry's address is the amount that was free.
             GputapMemoryRecord refused = change.As(GPUTAP_MEMORY_BLOCK);
             refused.address = 0;
-            return void(GPUTAP_CALL(gputapReportOutOfMemory)(&refused));
+            return void(gputap::ReportOutOfMemory(refused));
         }
         default:
             return;
