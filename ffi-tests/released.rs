@@ -1,4 +1,6 @@
 //! What each release has promised. A folder of `released/` is written once, by `outside/freeze_release.py`.
+//!
+//! Its `python.txt` and `parquet.txt` need Python, and are checked in `outside/`.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -78,6 +80,51 @@ fn its_commands_and_flags_are_still_known() {
             let help = run(Command::new(CLI).args([command, "--help"])).stdout;
             let words: BTreeSet<_> = help.split(|letter: char| !letter.is_alphanumeric() && letter != '-').collect();
             flags.split_whitespace().for_each(|flag| assert!(words.contains(flag), "{command} has lost {flag}"));
+        }
+    }
+}
+
+/// The Rust and Python files at or below `path`.
+fn sources(path: PathBuf) -> Vec<PathBuf> {
+    match fs::read_dir(&path) {
+        Ok(entries) => entries.flat_map(|entry| sources(entry.unwrap().path())).collect(),
+        Err(_) => Vec::from_iter(path.extension().is_some_and(|it| it == "rs" || it == "py").then_some(path)),
+    }
+}
+
+/// A variable counts as read where it is a whole string, which it is not in a message or a comment.
+#[test]
+fn its_variables_are_still_read() {
+    let code = |folder: &str, but: &[&str]| -> String {
+        let is_wanted = |path: &PathBuf| !but.iter().any(|other| path.starts_with(root().join(other)));
+        sources(root().join(folder)).into_iter().filter(is_wanted).map(read).collect()
+    };
+    let help = run(Command::new(CLI).args(["run", "--help"])).stdout;
+    let (library, simulator, python) =
+        (code("src", &["src/cli", "src/sim"]), code("src/sim", &[]), code("python", &[]));
+    for release in releases() {
+        for line in read(release.join("variables.txt")).lines() {
+            let (reader, name) = line.split_once(": ").unwrap();
+            let (text, wanted) = match reader {
+                "run" => (&help, format!("[env: {name}=")),
+                "library" => (&library, format!("{name:?}")),
+                "simulator" => (&simulator, format!("{name:?}")),
+                "python" => (&python, format!("{name:?}")),
+                _ => panic!("{line}"),
+            };
+            assert!(text.contains(&wanted), "{reader} no longer reads {name}");
+        }
+    }
+}
+
+/// Only a running job has them all, so this goes by the code that writes them.
+#[test]
+fn its_metrics_and_their_labels_are_still_written() {
+    let code = read(root().join("src/cli/live/metrics.rs"));
+    assert!(code.contains("gputap_{name}"));
+    for release in releases() {
+        for line in read(release.join("metrics.txt")).lines() {
+            line.split(' ').for_each(|word| assert!(code.contains(&format!("{word:?}")), "{line} has lost {word}"));
         }
     }
 }

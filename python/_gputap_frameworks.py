@@ -14,15 +14,12 @@ if TYPE_CHECKING:
 
 # A capsule keeps a pointer to its name.
 CAPSULE_NAME = b"pjrt_c_api"
-
-
-def switch(framework: str) -> str:
-    return f"GPUTAP_{framework.upper()}"
+SWITCHES = {"jax": "GPUTAP_JAX", "tensorflow": "GPUTAP_TENSORFLOW"}
 
 
 def register(framework: str, how: "Callable[[str], None]") -> None:
     """Gives `how` the library's path. Both frameworks' entry points are private, so a new version may lack them."""
-    if os.environ.get(switch(framework)) == "off":
+    if os.environ.get(SWITCHES[framework]) == "off":
         return
     try:
         from gputap._paths import library_path
@@ -33,7 +30,7 @@ def register(framework: str, how: "Callable[[str], None]") -> None:
         if sys.stderr:
             sys.stderr.write(
                 f"gputap: profiles of {framework} {version} will lack gputap's events ({error}); "
-                f"upgrade gputap, or set {switch(framework)}=off to silence this\n"
+                f"upgrade gputap, or set {SWITCHES[framework]}=off to silence this\n"
             )
 
 
@@ -106,5 +103,5 @@ class TensorFlowWatch:
 
 
 def watch_for_tensorflow() -> None:
-    if os.environ.get(switch("tensorflow")) != "off" and TensorFlowWatch not in sys.meta_path:
+    if os.environ.get(SWITCHES["tensorflow"]) != "off" and TensorFlowWatch not in sys.meta_path:
         sys.meta_path.insert(0, TensorFlowWatch)

@@ -4,6 +4,8 @@ The folder already holds the release's program.c and program.cpp. It needs user 
 host name and paths that say nothing of the machine.
 """
 
+import importlib
+import inspect
 import os
 import re
 import shutil
@@ -11,7 +13,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import ranks
@@ -22,6 +24,7 @@ from tracing import GPUTAP
 
 #: The only folder that the traces name. It is private to the namespace, and empty when the answers are taken.
 STAGE = Path("/mnt")
+RELEASES = sorted((ROOT / "ffi-tests/released").glob("*/"))
 COMMANDS = {"everything": ["memory"], "reported": ["memory"], "killed": [], "trimmed": ["memory"], "job": ["hang"]}
 
 
@@ -57,6 +60,77 @@ def flags() -> Iterator[str]:
         if command != "help":
             found = re.findall(r"^ +(?:(-\w), )?(--[a-z-]+)", run([GPUTAP, command, "--help"]).stdout, re.M)
             yield f"{command}: {' '.join(flag for pair in found for flag in pair if flag)}\n"
+
+
+def variables() -> Iterator[str]:
+    """Those that the manual has, by who reads them."""
+    manual = set(re.findall(r"GPUTAP_\w+", "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))))
+
+    def quoted(*patterns: str) -> set[str]:
+        texts = (path.read_text() for pattern in patterns for path in ROOT.glob(pattern))
+        return manual.intersection(name for text in texts for name in re.findall(r'"(GPUTAP_\w+)"', text))
+
+    library = (f"src/{part.name}/**/*.rs" for part in (ROOT / "src").iterdir() if part.name not in ("cli", "sim"))
+    readers = {
+        "run": set(re.findall(r"\[env: (GPUTAP_\w+)", run([GPUTAP, "run", "--help"]).stdout)),
+        "library": quoted(*library),
+        "simulator": quoted("src/sim/**/*.rs"),
+        "python": quoted("python/**/*.py"),
+    }
+    yield from (f"{reader}: {name}\n" for reader, names in readers.items() for name in sorted(names))
+
+
+def metrics() -> Iterator[str]:
+    """Each row of the manual's table, as a name and its further labels."""
+    table = (ROOT / "docs/live.md").read_text().split("| Metric, after `gputap_` |")[1].split("\n\n")[0]
+    for names, labels in re.findall(r"^\| (`[^|]*)\|([^|]*)\|", table, re.M):
+        yield from (" ".join([name, *re.findall(r"\w+", labels)]) + "\n" for name in re.findall(r"\w+", names))
+
+
+def calls(name: str, function: Callable[..., object]) -> Iterator[str]:
+    """A line for what a call must give, and one for each thing that it may, so that a new option changes none."""
+    given = inspect.signature(function).parameters.values()
+    plain = [each.replace(annotation=each.empty) for each in given]
+    yield f"{name}{inspect.Signature([each for each in plain if each.default is each.empty])}\n"
+    for place, each in enumerate(plain):
+        if each.default is not each.empty:
+            yield f"{name} takes {each}{'' if each.kind is each.KEYWORD_ONLY else f' at {place}'}\n"
+
+
+def python_api() -> Iterator[str]:
+    sys.path.insert(0, str(ROOT / "python"))
+    modules = [importlib.import_module(name) for name in ("gputap", "gputap.pytorch")]
+    sys.path.pop(0)
+    for name, value in ((f"{it.__name__}.{name}", getattr(it, name)) for it in modules for name in it.__all__):
+        if isinstance(value, type) and issubclass(value, Exception):
+            yield from (f"{name} is a {base.__name__}\n" for base in value.__bases__)
+            continue
+        yield from calls(name, value)
+        for method in ("__call__", "__enter__", "__exit__"):
+            if method in vars(value):
+                yield from calls(f"{name}.{method}", vars(value)[method])
+
+
+def parquet(release: Path, scratch: Path) -> Iterator[str]:
+    """The columns, and the kinds and classes that the release's traces give."""
+    for trace in (release / "traces").glob("*/"):
+        run([GPUTAP, "export", "--format", "parquet", "-o", scratch / f"{trace.name}.parquet", trace])
+    columns, kinds = support.in_duckdb(
+        scratch, "describe from '*.parquet'", "select distinct kind, class from '*.parquet' order by all"
+    )
+    yield from (f"column {column['column_name']} {column['column_type']}\n" for column in columns)
+    yield from (f"row {row['kind']} {row['class'] or 'null'}\n" for row in kinds)
+
+
+def freeze_names(release: Path, scratch: Path) -> None:
+    pins = {"variables": variables(), "metrics": metrics(), "python": python_api()}
+    for name, lines in (pins | {"parquet": parquet(release, scratch)}).items():
+        (release / f"{name}.txt").write_text("".join(lines))
+
+
+def lost(release: Path, pins: str, today: Iterable[str]) -> set[str]:
+    """The lines of one of a release's files that no longer hold."""
+    return set((release / pins).read_text().splitlines(keepends=True)).difference(today)
 
 
 def workload(name: str, *flags: str) -> Path:
@@ -117,6 +191,7 @@ def freeze(release: Path) -> None:
     for name, commands in COMMANDS.items():
         for command in ["report", *commands]:
             Path(f"{name}.{command}.json").write_text(run([GPUTAP, command, "--json", name], expect=None).stdout)
+    freeze_names(release, STAGE)
 
 
 def main() -> None:

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+import freeze_release
+import pytest
 import support
 from cli_support import gputap, kineto, real_trace, report
 
@@ -63,6 +65,11 @@ def test_the_schema_is_the_manuals(tmp_path: Path) -> None:
     documented = [(name, types[kind]) for names, kind in rows for name in re.findall(r"`(\w+)`", names)]
     [columns] = query(tmp_path, [kineto(tmp_path / "in.json", "gemm")], "describe events")
     assert [(column["column_name"], column["column_type"]) for column in columns] == documented
+
+
+@pytest.mark.parametrize("release", freeze_release.RELEASES, ids=lambda release: release.name)
+def test_every_column_kind_and_class_of_a_release_is_still_there(release: Path, tmp_path: Path) -> None:
+    assert not freeze_release.lost(release, "parquet.txt", freeze_release.parquet(release, tmp_path))
 
 
 def test_host_calls_alone_still_name_their_kernels(workload: Callable[..., Path], tmp_path: Path) -> None:

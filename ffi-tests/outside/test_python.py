@@ -4,6 +4,7 @@ import json
 import sys
 import textwrap
 
+import freeze_release
 import pytest
 import support
 import tracing
@@ -28,6 +29,11 @@ def nesting(folder):
         stack = [each for each in stack if each["ts"] + each["dur"] > event["ts"]] + [event]
         found.append("/".join(each["name"] for each in stack))
     return found
+
+
+@pytest.mark.parametrize("release", freeze_release.RELEASES, ids=lambda release: release.name)
+def test_every_name_and_signature_of_a_release_is_still_there(release):
+    assert not freeze_release.lost(release, "python.txt", freeze_release.python_api())
 
 
 def test_a_profile_has_its_ranges_and_steps_and_the_report_is_data(python, tmp_path):
