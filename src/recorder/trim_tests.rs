@@ -179,6 +179,8 @@ fn record_and_check(seed: u64, keep: Option<Keep>) -> usize {
     let folder = tempfile::tempdir().unwrap();
     let (trace, ring_folder) = (folder.path().join("trace"), folder.path().join("rings"));
     let settings = Settings { folder: trace.clone(), ring_folder, keep, ..Settings::default() };
+    // Only the process's own recording has new names in its ring, so this one must begin with them all.
+    NAMES.iter().for_each(|name| _ = definitions::name(name));
     let recording = Recording::start(settings, false).unwrap();
     let (lanes, rng) = ((0..THREADS).map(|_| recording.take_lane().unwrap()).collect(), Rng::with_seed(seed));
     let (events, depths, started, live) = Default::default();
