@@ -351,6 +351,15 @@ typedef struct GputapProfilerFactory {
     const char *name;
 } GputapProfilerFactory;
 
+// One of `GPUTAP_RANGE_*`.
+typedef int32_t GputapRangeKind;
+// Named by the program's author.
+#define GPUTAP_RANGE_USER 0
+// A framework's operator.
+#define GPUTAP_RANGE_OPERATOR 1
+// One iteration of the program's main loop.
+#define GPUTAP_RANGE_STEP 2
+
 typedef struct GputapRecordingOptions {
     size_t struct_size;
     // The trace's folder, which is made if need be. The process adds one file to it, and overwrites none.
@@ -369,15 +378,6 @@ typedef struct GputapCounters {
     // The records that found the ring full, or could not be written.
     uint64_t dropped;
 } GputapCounters;
-
-// One of `GPUTAP_RANGE_*`.
-typedef int32_t GputapRangeKind;
-// Named by the program's author.
-#define GPUTAP_RANGE_USER 0
-// A framework's operator.
-#define GPUTAP_RANGE_OPERATOR 1
-// One iteration of the program's main loop.
-#define GPUTAP_RANGE_STEP 2
 
 #ifdef __cplusplus
 extern "C" {
@@ -429,6 +429,20 @@ GputapStatus gputapRegisterProfilerFactory(const GputapProfilerFactory *factory,
 // From inside any callback it does not wait, and `destroy` runs when the factory's last call has returned.
 GputapStatus gputapUnregisterProfilerFactory(GputapHandle handle);
 
+// Opens a named range on this thread. Work launched until it is popped belongs to it. Names are cut at 4,096 bytes.
+GputapStatus gputapPushRange(const char *name, GputapRangeKind kind);
+
+// Closes the range that this thread pushed last.
+GputapStatus gputapPopRange(void);
+
+// Opens a range that need not nest, and gives its id, which is never 0. Work that this thread launches until it ends
+// belongs to it, except in `gputap memory` and pprof. From when a thread begins a step here until it ends it, the
+// steps that it pushes are the user's ranges, so that a loop which is marked twice counts once.
+GputapStatus gputapBeginRange(const char *name, GputapRangeKind kind, uint64_t *id);
+
+// Closes a range from `gputapBeginRange`. Any thread may do so. An id that is not open closes nothing.
+GputapStatus gputapEndRange(uint64_t id);
+
 // Starts to write a trace, as `GPUTAP_OUTPUT` does under the preload. A process has one recording at a time, and each
 // child that it forks gets its own. The trace is finished at exit, and can be read after any other death.
 GputapStatus gputapStartRecording(const GputapRecordingOptions *options);
@@ -479,20 +493,6 @@ GputapStatus gputapReportFree(const GputapMemoryRecord *record);
 // Reports an allocation that found no memory: the size that was asked for, with its stream, device and kind.
 // `gputap memory` shows who held the memory at that moment. It changes no total, and only the trace has it.
 GputapStatus gputapReportOutOfMemory(const GputapMemoryRecord *record);
-
-// Opens a named range on this thread. Work launched until it is popped belongs to it. Names are cut at 4,096 bytes.
-GputapStatus gputapPushRange(const char *name, GputapRangeKind kind);
-
-// Closes the range that this thread pushed last.
-GputapStatus gputapPopRange(void);
-
-// Opens a range that need not nest, and gives its id, which is never 0. Work that this thread launches until it ends
-// belongs to it, except in `gputap memory` and pprof. From when a thread begins a step here until it ends it, the
-// steps that it pushes are the user's ranges, so that a loop which is marked twice counts once.
-GputapStatus gputapBeginRange(const char *name, GputapRangeKind kind, uint64_t *id);
-
-// Closes a range from `gputapBeginRange`. Any thread may do so. An id that is not open closes nothing.
-GputapStatus gputapEndRange(uint64_t id);
 
 // Calls every factory, in order, and gives a session of the profilers that they made. `context` may be null.
 //

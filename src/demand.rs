@@ -43,6 +43,11 @@ impl Demand {
     }
 
     #[inline(always)]
+    pub fn of_recorder_alone(self) -> bool {
+        self.of(Sink::Recorder) && !self.of(Sink::Listeners)
+    }
+
+    #[inline(always)]
     pub fn of(self, sink: Sink) -> bool {
         self.0 & sink as u32 != 0
     }

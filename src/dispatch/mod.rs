@@ -171,6 +171,22 @@ pub fn range(range: Range, text: &CStr) {
     }
 }
 
+/// The short form of [`range`] for a push that only the recorder wants. If it returns false, it has done nothing.
+#[inline(always)]
+pub fn push_quickly(kind: RangeKind, text: &CStr) -> bool {
+    let what = What::Range(Range { edge: Edge::Push, kind, ..Range::default() });
+    recorder::record_quickly(
+        #[inline(always)]
+        |thread, now| Record::of(&Event { thread, begin: now, end: now, what }).with_text(text.to_bytes()),
+    )
+}
+
+/// The same for a pop.
+#[inline(always)]
+pub fn pop_quickly() -> bool {
+    recorder::record_quickly(Record::pop)
+}
+
 #[cold]
 #[inline(never)]
 fn tell_range(range: Range, text: &CStr) {

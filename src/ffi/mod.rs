@@ -13,8 +13,9 @@ mod frameworks;
 mod listener;
 mod memory;
 mod profiler;
-mod recording;
 #[allow(dead_code, reason = "some constants are for the header alone")]
+mod ranges;
+mod recording;
 mod report;
 mod session;
 mod sources;

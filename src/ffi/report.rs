@@ -1,7 +1,6 @@
 //! The calls by which a runtime reports its own events. None of them needs CUDA.
 
-use std::cell::Cell;
-use std::ffi::{CStr, CString, c_char};
+use std::ffi::{CStr, CString};
 
 use super::arguments::{self, coded, optional_text};
 use super::events::*;
@@ -19,15 +18,6 @@ use crate::{demand, preload};
 const MAX_ARGUMENTS: u32 = 1 << 15;
 /// How deep blocking calls can nest on a thread. More is a runtime that forgets to complete them.
 const MAX_OPEN_CALLS: usize = 64;
-
-/// One of `GPUTAP_RANGE_*`.
-pub type GputapRangeKind = i32;
-/// Named by the program's author.
-pub const GPUTAP_RANGE_USER: GputapRangeKind = 0;
-/// A framework's operator.
-pub const GPUTAP_RANGE_OPERATOR: GputapRangeKind = 1;
-/// One iteration of the program's main loop.
-pub const GPUTAP_RANGE_STEP: GputapRangeKind = 2;
 
 /// A call as it was reported.
 struct Reported<'a> {
@@ -266,7 +256,7 @@ pub unsafe extern "C" fn gputapReportAllocation(record: *const GputapMemoryRecor
         }
         let allocation = memory_call(&record, c"allocate", |kind| Op::Alloc { kind, bytes: record.size as u64 })?;
         // A framework makes thousands of these in a step. Their stacks are deep and alike, and the operator says more.
-        let is_operators = allocation.kind == MemoryKind::Block && OPERATOR_DEPTH.get() != 0;
+        let is_operators = allocation.kind == MemoryKind::Block && super::ranges::is_inside_an_operator();
         let stack = if is_operators && !stacks::were_asked_for() { StackId::NONE } else { stacks::here() };
         ledger::allocate_from(allocation, stack);
         Ok(())
@@ -317,81 +307,4 @@ fn memory_call(record: &GputapMemoryRecord, api: &CStr, op: impl FnOnce(MemoryKi
         dispatch::publish(now, now, What::Call(call), &Details { api, ..Details::NONE });
     }
     Ok(allocation)
-}
-
-thread_local! {
-    static RANGE_DEPTH: Cell<u64> = const { Cell::new(0) };
-    /// The depth of the outermost operator that is open, or 0.
-    static OPERATOR_DEPTH: Cell<u64> = const { Cell::new(0) };
-    /// The step that this thread began by `gputapBeginRange` and has not ended, or 0.
-    static BEGUN_STEP: Cell<u64> = const { Cell::new(0) };
-}
-
-/// Opens a named range on this thread. Work launched until it is popped belongs to it. Names are cut at 4,096 bytes.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn gputapPushRange(name: *const c_char, kind: GputapRangeKind) -> GputapStatus {
-    boundary!(gputapPushRange(name, kind), {
-        // SAFETY: the caller passes a C string.
-        let (name, kind) =
-            (unsafe { arguments::text(name, "name") }?, coded(kind, RangeKind::from_code, "GputapRangeKind")?);
-        preload::load_plugins();
-        RANGE_DEPTH.set(RANGE_DEPTH.get() + 1);
-        if kind == RangeKind::Operator && OPERATOR_DEPTH.get() == 0 {
-            OPERATOR_DEPTH.set(RANGE_DEPTH.get());
-        }
-        let kind = if kind == RangeKind::Step && BEGUN_STEP.get() != 0 { RangeKind::User } else { kind };
-        dispatch::range(Range { edge: Edge::Push, kind, ..Range::default() }, name);
-        Ok(())
-    })
-}
-
-/// Closes the range that this thread pushed last.
-#[unsafe(no_mangle)]
-pub extern "C" fn gputapPopRange() -> GputapStatus {
-    boundary!(gputapPopRange(), {
-        let depth = RANGE_DEPTH.get().checked_sub(1);
-        RANGE_DEPTH
-            .set(depth.ok_or_else(|| Error(GPUTAP_ERROR_INVALID_STATE, "no range is open on this thread".into()))?);
-        if OPERATOR_DEPTH.get() > RANGE_DEPTH.get() {
-            OPERATOR_DEPTH.set(0);
-        }
-        dispatch::range(Range { edge: Edge::Pop, ..Range::default() }, c"");
-        Ok(())
-    })
-}
-
-/// Opens a range that need not nest, and gives its id, which is never 0. Work that this thread launches until it ends
-/// belongs to it, except in `gputap memory` and pprof. From when a thread begins a step here until it ends it, the
-/// steps that it pushes are the user's ranges, so that a loop which is marked twice counts once.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn gputapBeginRange(name: *const c_char, kind: GputapRangeKind, id: *mut u64) -> GputapStatus {
-    boundary!(gputapBeginRange(name, kind, id), {
-        // SAFETY: the caller passes a C string, and a place for the id.
-        let (name, place) = unsafe { (arguments::text(name, "name")?, arguments::optional_out(id, "id")?) };
-        let place = place.ok_or_else(|| invalid("id is null"))?;
-        let kind = coded(kind, RangeKind::from_code, "GputapRangeKind")?;
-        preload::load_plugins();
-        let id = dispatch::new_correlation().0;
-        place.write(id);
-        if kind == RangeKind::Step {
-            BEGUN_STEP.set(id);
-        }
-        dispatch::range(Range { edge: Edge::Start, kind, id, ..Range::default() }, name);
-        Ok(())
-    })
-}
-
-/// Closes a range from `gputapBeginRange`. Any thread may do so. An id that is not open closes nothing.
-#[unsafe(no_mangle)]
-pub extern "C" fn gputapEndRange(id: u64) -> GputapStatus {
-    boundary!(gputapEndRange(id), {
-        if id == 0 {
-            return Err(invalid("id is 0"));
-        }
-        if BEGUN_STEP.get() == id {
-            BEGUN_STEP.set(0);
-        }
-        dispatch::range(Range { edge: Edge::End, id, ..Range::default() }, c"");
-        Ok(())
-    })
 }

@@ -155,6 +155,13 @@ impl<'a> Record<'a> {
             .with_text(text)
     }
 
+    /// The end of a range of no domain, without the words that are 0.
+    #[inline(always)]
+    pub fn pop(thread: Thread, at: Ticks) -> Self {
+        let what = What::Range(Range { edge: Edge::Pop, ..Range::default() });
+        Self { count: 4, ..Self::of(&Event { thread, begin: at, end: at, what }) }
+    }
+
     /// The record of a call that was made before its times and status were known.
     #[inline(always)]
     pub fn returned(mut self, begin: Ticks, end: Ticks, status: i32) -> Self {
@@ -212,7 +219,9 @@ impl<'a> Record<'a> {
             }
         }
         let (whole, rest) = self.text.as_chunks::<8>();
-        whole.iter().enumerate().for_each(|(index, bytes)| store(self.count + index, u64::from_le_bytes(*bytes)));
+        for (index, bytes) in whole.iter().enumerate() {
+            store(self.count + index, u64::from_le_bytes(*bytes));
+        }
         if !rest.is_empty() {
             store(self.count + whole.len(), short_word(rest));
         }

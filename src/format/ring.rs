@@ -24,10 +24,13 @@ use std::sync::atomic::{AtomicU64, fence};
 use super::calibration::{Calibration, Knot};
 use super::record::{self, IN_NANOS, MAX_FIELDS, Record};
 use super::status::{Status, Words};
+use crate::os::arch;
 
 pub const CHUNK_WORDS: usize = 1024;
 pub const MAX_LANES: usize = 1024;
 const CHUNK: u64 = CHUNK_WORDS as u64;
+/// How far ahead of its stores a thread fetches the ring, whose lines the writer has taken from its cache.
+const AHEAD_WORDS: usize = 64;
 const NUMBER_BITS: u32 = 48;
 
 /// The words of the header. Those that producers write have a cache line apart.
@@ -121,7 +124,7 @@ impl<'a> Ring<'a> {
 
     /// The writing end of a lane that has never had one.
     pub fn cursor(&self, lane: usize) -> Cursor<'a> {
-        Cursor { index: lane, lane: &self.lanes[lane], rest: &[], position: 0 }
+        Cursor { index: lane, lane: &self.lanes[lane], chunk: &[], start: 0, used: 0 }
     }
 
     /// Whether the writer should not wait for its next round.
@@ -272,20 +275,22 @@ impl<'a> Ring<'a> {
 pub struct Cursor<'a> {
     index: usize,
     lane: &'a [AtomicU64; lane::WORDS],
-    /// What is left of the current chunk.
-    rest: &'a [AtomicU64],
-    position: u64,
+    chunk: &'a [AtomicU64],
+    /// The lane's position at the chunk's first word.
+    start: u64,
+    used: usize,
 }
 
 impl<'a> Cursor<'a> {
     /// Appends and commits a record, if it fits in the current chunk.
     #[inline(always)]
     pub fn try_push(&mut self, record: &Record) -> bool {
-        let Some((words, rest)) = self.rest.split_at_checked(record.words()) else { return false };
+        let Self { lane, chunk, start, used, .. } = *self;
+        let Some(words) = chunk.get(used..).and_then(|rest| rest.get(..record.words())) else { return false };
+        arch::prepare_to_write(words.as_ptr().wrapping_add(AHEAD_WORDS));
         record.write(|index, word| words[index].store(word, Relaxed));
-        self.rest = rest;
-        self.position += words.len() as u64;
-        self.lane[lane::POSITION].store(self.position, Release);
+        self.used = used + words.len();
+        lane[lane::POSITION].store(start + self.used as u64, Release);
         true
     }
 
@@ -294,14 +299,14 @@ impl<'a> Cursor<'a> {
         if self.try_push(record) {
             return;
         }
-        let number = self.position.div_ceil(CHUNK);
+        let number = (self.start + self.used as u64).div_ceil(CHUNK);
         let Some(chunk) = ring.claim((self.index as u64 + 1) << NUMBER_BITS | number) else {
             return self.lane[lane::DROPPED].store(self.lane[lane::DROPPED].load(Relaxed) + 1, Relaxed);
         };
-        if let Some(unused) = self.rest.first() {
+        if let Some(unused) = self.chunk.get(self.used) {
             unused.store(0, Relaxed);
         }
-        (self.rest, self.position) = (chunk, number * CHUNK);
+        (self.chunk, self.start, self.used) = (chunk, number * CHUNK, 0);
         self.try_push(record);
     }
 

@@ -20,6 +20,13 @@ mod this {
         unsafe { _rdtsc() }
     }
 
+    /// Asks for the cache line at `address`, which may be any.
+    #[inline(always)]
+    pub fn prepare_to_write<T>(address: *const T) {
+        // SAFETY: a prefetch never faults, and a processor that lacks this one ignores it.
+        unsafe { core::arch::asm!("prefetchw [{}]", in(reg) address.addr(), options(nomem, nostack, preserves_flags)) };
+    }
+
     /// Whether the counter keeps one rate through frequency changes and sleep.
     #[allow(unused_unsafe)]
     pub fn cycles_are_steady() -> bool {
@@ -71,6 +78,14 @@ mod this {
         // SAFETY: Linux lets user code read the virtual counter.
         unsafe { core::arch::asm!("mrs {}, cntvct_el0", out(reg) count, options(nomem, nostack)) };
         count
+    }
+
+    #[inline(always)]
+    pub fn prepare_to_write<T>(address: *const T) {
+        // SAFETY: a prefetch never faults.
+        unsafe {
+            core::arch::asm!("prfm pstl1keep, [{}]", in(reg) address.addr(), options(nomem, nostack, preserves_flags))
+        };
     }
 
     pub fn cycles_are_steady() -> bool {

@@ -35,6 +35,12 @@ pub fn ticks() -> Ticks {
     Ticks(if USE_CYCLES.load(Relaxed) { arch::cycles() } else { super::rarely(now).0 })
 }
 
+/// The same, if it takes no call.
+#[inline(always)]
+pub fn quick_ticks() -> Option<Ticks> {
+    USE_CYCLES.load(Relaxed).then(|| Ticks(arch::cycles()))
+}
+
 pub fn now() -> Nanos {
     Nanos(read(libc::CLOCK_MONOTONIC))
 }

@@ -22,6 +22,12 @@ pub fn id() -> Thread {
     Thread(ID.get())
 }
 
+/// The same, for a thread that has asked before.
+#[inline(always)]
+pub fn known_id() -> Thread {
+    Thread(ID.get())
+}
+
 /// The thread that forked has a new id in the child.
 #[cold]
 pub fn refresh_id() {

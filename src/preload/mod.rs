@@ -8,7 +8,9 @@ mod scope;
 mod variables;
 
 pub use lifecycle::{is_first_copy, stop_own_attachment};
-pub use plugins::{load as load_plugins, load_for_framework as load_plugins_for_framework};
+pub use plugins::{
+    are_pending as plugins_are_pending, load as load_plugins, load_for_framework as load_plugins_for_framework,
+};
 pub use variables::settings;
 
 pub const SONAME: &std::ffi::CStr = c"libgputap.so";

@@ -30,8 +30,13 @@ pub fn want(wanted: bool) {
 }
 
 #[inline(always)]
+pub fn are_pending() -> bool {
+    PENDING.load(Ordering::Acquire)
+}
+
+#[inline(always)]
 pub fn load() {
-    if PENDING.load(Ordering::Acquire) {
+    if are_pending() {
         os::rarely(|| {
             if !LOADING.replace(true) {
                 os::keeping_errno(load_now);

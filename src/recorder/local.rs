@@ -7,7 +7,7 @@ use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::{AWAITS_AN_OPERATION, Recording, UNHURRIED};
-use crate::event::Ticks;
+use crate::event::{Thread, Ticks};
 use crate::format::record::{Record, Subject};
 use crate::format::ring::{Cursor, Slot};
 use crate::os::thread::ExitHook;
@@ -46,6 +46,20 @@ pub fn record(record: Record) {
             record_slowly(lane, &copy);
         },
     );
+}
+
+/// Commits a record of this moment, or returns false if that would take more than a few stores.
+#[inline(always)]
+pub fn record_quickly<'a>(record: impl FnOnce(Thread, Ticks) -> Record<'a>) -> bool {
+    with_lane(
+        #[inline(always)]
+        |lane| {
+            let Some(cursor) = ready(lane) else { return false };
+            let Some(now) = clock::quick_ticks() else { return false };
+            // A thread is asked for its id when it gets a lane.
+            cursor.try_push(&record(os::thread::known_id(), now))
+        },
+    )
 }
 
 #[cold]

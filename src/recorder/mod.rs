@@ -28,7 +28,7 @@ use std::sync::atomic::{AtomicBool, AtomicPtr};
 use std::time::Duration;
 
 pub use keep::Keep;
-pub use local::{close_call, open_call, record};
+pub use local::{close_call, open_call, record, record_quickly};
 pub use past::Live;
 pub use recording::Counters;
 use recording::Recording;

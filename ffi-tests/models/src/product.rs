@@ -80,6 +80,10 @@ pub mod status {
 }
 
 pub mod os {
+    pub mod arch {
+        pub fn prepare_to_write<T>(_: *const T) {}
+    }
+
     pub mod thread {
         pub fn nap(_: std::time::Duration) {
             loom::thread::yield_now();

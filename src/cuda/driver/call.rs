@@ -2,7 +2,7 @@
 
 use super::{Function, Status, streams};
 use crate::cuda::{marks, timing};
-use crate::demand::{Demand, Sink};
+use crate::demand::Demand;
 use crate::dispatch::{self, Finished, Span};
 use crate::event::{Call, Device, Op, Stream};
 use crate::listener::Details;
@@ -73,7 +73,7 @@ impl<Enter: FnOnce(Place, Op) -> Exit, Exit: FnOnce(Status)> Row for Plan<Enter>
 /// Whether calls go to the recorder, and nothing listens, times or marks.
 #[inline(always)]
 pub fn is_only_recorded(demand: Demand) -> bool {
-    demand.of(Sink::Recorder) && !demand.of(Sink::Listeners) && timing::is_off() && !marks::are_wanted(false)
+    demand.of_recorder_alone() && timing::is_off() && !marks::are_wanted(false)
 }
 
 #[inline(always)]

@@ -115,10 +115,12 @@ fn record_around(call: impl FnOnce() -> Call, real: impl FnOnce() -> Status) -> 
     let record = os::keeping_errno(
         #[inline(always)]
         || {
-            catch_unwind(AssertUnwindSafe(
+            let made = catch_unwind(AssertUnwindSafe(
                 #[inline(always)]
                 || dispatch::record_of(call()),
-            ))
+            ));
+            // A result that may be dropped in place is kept in memory.
+            made.map_err(|panic| os::rarely(move || drop(panic)))
         },
     );
     let Ok(record) = record else { return real() };
@@ -171,23 +173,35 @@ macro_rules! one_function {
 
             /// With one call at its end it compiles to a jump, and touches no argument.
             unsafe extern "C-unwind" fn hook<const INSTANCE: usize>($($argument: $type),*) -> Status {
-                let next = if $always || demand::now().any() { wanted::<INSTANCE> } else { real(INSTANCE) };
+                let demand = demand::now();
+                let next = if !$always && !demand.any() {
+                    real(INSTANCE)
+                } else if INSTANCE == 0 && gives_a_plan(row) && call::is_only_recorded(demand) {
+                    recorded
+                } else {
+                    wanted::<INSTANCE>
+                };
                 // SAFETY: these are the program's arguments for this function.
                 unsafe { next($($argument),*) }
             }
 
-            unsafe extern "C-unwind" fn wanted<const INSTANCE: usize>($($argument: $type),*) -> Status {
-                let is_short = gives_a_plan(row) && call::is_only_recorded(demand::now());
+            /// The first instance alone has this, which is large. Shared, it would get the arguments through memory,
+            /// and read them in other widths than they were written in, which stalls the processor.
+            #[inline(never)]
+            unsafe extern "C-unwind" fn recorded($($argument: $type),*) -> Status {
                 // SAFETY: as above.
-                unsafe { (if is_short { recorded } else { traced })(real(INSTANCE), &Arguments { $($argument),* }) }
+                unsafe {
+                    record_around(
+                        #[inline(always)] || row(Arguments { $($argument),* }).call(),
+                        #[inline(always)] || real(0)($($argument),*),
+                    )
+                }
             }
 
             #[inline(never)]
-            unsafe fn recorded(real: Real, arguments: &Arguments) -> Status {
+            unsafe extern "C-unwind" fn wanted<const INSTANCE: usize>($($argument: $type),*) -> Status {
                 // SAFETY: as above.
-                unsafe {
-                    record_around(#[inline(always)] || row(*arguments).call(), #[inline(always)] || real($(arguments.$argument),*))
-                }
+                unsafe { traced(real(INSTANCE), &Arguments { $($argument),* }) }
             }
 
             #[inline(never)]

@@ -6,6 +6,7 @@ use std::hash::{BuildHasherDefault, Hasher};
 use std::rc::Rc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use super::name_slots::NameSlots;
 use super::{Handle, SUCCESS, Status, api, on_success};
 use crate::event::{NameId, demangle};
 use crate::os;
@@ -21,6 +22,8 @@ const MAX_PARAMETERS: usize = 32764;
 
 /// Moves on whenever a handle may have got a new meaning.
 static EPOCH: AtomicU64 = AtomicU64::new(0);
+/// A name is offered before its launch is made, so before the program may unload the kernel.
+static FIRST_NAMED: NameSlots = NameSlots::new();
 /// On older drivers: for each handle, the module or library that it came from, and the name that it was asked for by.
 pub(super) static LOOKED_UP: ForkMutex<BTreeMap<Handle, (Handle, String)>> = ForkMutex::new(BTreeMap::new());
 
@@ -57,14 +60,19 @@ fn with_known<T>(work: impl FnOnce(&mut Known) -> T) -> T {
 
 #[inline(always)]
 pub fn name(handle: Handle) -> NameId {
-    with_known(|known| known.names.get(&handle).copied().unwrap_or_else(|| learn_name(known, handle)))
+    FIRST_NAMED.get(handle).unwrap_or_else(|| name_slowly(handle))
+}
+
+#[inline(never)]
+fn name_slowly(handle: Handle) -> NameId {
+    let name = with_known(|known| known.names.get(&handle).copied().or_else(|| learn_name(known, handle)));
+    // A failure is not remembered: the handle may be a kernel's by the next call.
+    name.inspect(|&name| FIRST_NAMED.offer(handle, name)).unwrap_or_else(|| definitions::name(UNNAMED))
 }
 
 #[cold]
-fn learn_name(known: &mut Known, handle: Handle) -> NameId {
-    // A failure is not remembered: the handle may be a kernel's by the next call.
-    let Some(symbol) = symbol(handle) else { return definitions::name(UNNAMED) };
-    *known.names.entry(handle).or_insert(definitions::name(&symbol))
+fn learn_name(known: &mut Known, handle: Handle) -> Option<NameId> {
+    Some(*known.names.entry(handle).or_insert(definitions::name(&symbol(handle)?)))
 }
 
 fn symbol(handle: Handle) -> Option<String> {
@@ -109,6 +117,7 @@ fn parameters(handle: Handle) -> Vec<(usize, usize)> {
 /// Forgets what each handle meant. Do it before the driver frees one, and again after.
 pub fn forget() {
     EPOCH.fetch_add(1, Ordering::AcqRel);
+    FIRST_NAMED.clear();
 }
 
 fn remember(handle: Handle, origin: (Handle, String)) {

@@ -15,6 +15,7 @@ pub mod kernels;
 mod launch;
 mod lookup;
 mod memory;
+mod name_slots;
 mod nodes;
 pub mod streams;
 mod table;
