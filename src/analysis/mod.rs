@@ -22,6 +22,7 @@ pub mod names;
 pub mod paths;
 mod ranges;
 pub mod ranks;
+mod relay;
 mod stalls;
 mod steps;
 mod summary;
@@ -44,6 +45,7 @@ use self::habits::Habits;
 use self::host::Host;
 pub use self::join::{Join, Timed};
 use self::ranges::Enclosing;
+use self::relay::{Relay, relay};
 use self::steps::{Candidates, MAX_STEPS};
 pub use self::summary::*;
 pub use self::survey::Survey;
@@ -60,26 +62,31 @@ fn summarize_with(trace: &Trace, mut survey: Survey) -> io::Result<Summary> {
         (Tally::new(trace.counting()), Enclosing::default(), OpenRanges::default());
     let (mut host, mut habits, mut candidates) = (Host::default(), Habits::default(), Candidates::default());
     let mut collectives = ranks::Collector::default();
-    let process = trace.replay(|event, process| {
-        survey.add(event);
-        collectives.add(event, process);
-        match &event.what {
-            What::Range(range) => {
-                let Some(whole) = open.join(event) else { return };
-                tally.add(&whole);
-                host.add(&whole);
-                candidates.add(&whole, &process.names);
-                if range.edge != Edge::Pop {
-                    enclosing.learn(&whole);
+    // What needs the process's names stays with the reader, which is still adding to them.
+    let read = |whole_events: &mut Relay<Event>| {
+        trace.replay(|event, process| {
+            survey.add(event);
+            collectives.add(event, process);
+            match &event.what {
+                What::Range(range) => {
+                    let Some(whole) = open.join(event) else { return };
+                    candidates.add(&whole, &process.names);
+                    if range.edge != Edge::Pop {
+                        enclosing.learn(&whole);
+                    }
+                    return whole_events.send(whole);
                 }
+                What::Call(_) => candidates.add(event, &process.names),
+                _ => {}
             }
-            What::Call(call) => {
-                tally.add(event);
-                host.add(event);
-                habits.add(event, call);
-                candidates.add(event, &process.names);
-            }
-            _ => tally.add(event),
+            whole_events.send(*event);
+        })
+    };
+    let process = relay(read, |event| {
+        tally.add(event);
+        host.add(event);
+        if let What::Call(call) = &event.what {
+            habits.add(event, call);
         }
     })?;
     for unclosed in open.close_all(process.last_seen) {

@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 use super::causes::Causes;
 use super::host::Host;
 use super::ranges::{Enclosing, RangeSet};
+use super::relay::{Relay, relay};
 use super::stalls::{Stall, Stalls};
 use super::steps::Steps;
 use super::tally::{Asked, Tally, is_worth_pinning};
@@ -66,7 +67,8 @@ pub fn time(
         }
     };
     enclosing.rewind();
-    trace.replay(|event, _| {
+    let read = |events: &mut Relay<Event>| trace.replay(|event, _| events.send(*event));
+    relay(read, |event| {
         let mut stall = Stall::default();
         match &event.what {
             What::Range(range) => enclosing.follow(event.thread, *range),
