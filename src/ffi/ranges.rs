@@ -52,8 +52,8 @@ pub unsafe extern "C" fn gputapPushRange(name: *const c_char, kind: GputapRangeK
     if demand::now().of_recorder_alone() && !preload::plugins_are_pending() && !name.is_null() {
         let usual =
             RangeKind::from_code(kind as u64).filter(|kind| matches!(kind, RangeKind::User | RangeKind::Operator));
-        // SAFETY: the caller passes a C string.
         if let Some(kind) = usual
+            // SAFETY: the caller passes a C string.
             && dispatch::push_quickly(kind, unsafe { CStr::from_ptr(name) })
         {
             deepen(kind);

@@ -1,4 +1,4 @@
-//! Status codes, their messages, and the boundary that every export's body runs inside.
+//! Status codes, their messages, and the boundary inside which an export does whatever can fail.
 
 use std::cell::Cell;
 use std::ffi::c_char;

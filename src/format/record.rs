@@ -11,7 +11,7 @@
 //!                                          reserved, refused    when word 5 has none
 //! ```
 //!
-//! A later version may add kinds, which readers skip, and words at the end, which older records lack and so read as 0.
+//! A later version may add kinds, which readers skip, and words at the end. Words that a record lacks read as 0.
 
 use crate::event::*;
 

@@ -32,7 +32,16 @@ pub struct Progress {
 }
 
 impl Progress {
+    /// Whether the block's place is taken, as in files that were joined or a block that was copied twice.
+    pub fn has_passed(&self, block: &Block) -> bool {
+        block.place.sequence < self.next.sequence
+    }
+
+    /// Never goes back, or a reader would skip the ring's blocks as repeats.
     pub fn advance(&mut self, block: &Block) {
+        if self.has_passed(block) {
+            return;
+        }
         let mut events = 0;
         match block.kind {
             block::EVENTS => {

@@ -1,7 +1,9 @@
 //! From a ring to a file and back, on random events. The process-wide recorder is tested from C.
 
 use std::collections::BTreeMap;
+use std::fs;
 use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use fastrand::Rng;
 use prost::Message;
@@ -14,7 +16,7 @@ use crate::format::meta::{self, Defined, Definition, Definitions, Start};
 use crate::format::reader::read_stream;
 use crate::format::record::Record;
 use crate::format::ring::Ring;
-use crate::format::status;
+use crate::format::{fold, snapshot, status};
 
 const NAMES: u32 = 5;
 
@@ -85,8 +87,12 @@ struct File {
 
 impl File {
     fn new() -> Self {
+        Self::starting(&Start::default())
+    }
+
+    fn starting(start: &Start) -> Self {
         let mut file = Self { bytes: block::file_header(), place: Place::default() };
-        file.append(block::START, 0, &Start::default().encode_to_vec());
+        file.append(block::START, 0, &start.encode_to_vec());
         let name = |id| Definition { defined: Some(Defined::Name(meta::Name { id, text: format!("name {id}") })) };
         file.append(
             block::DEFINITIONS,
@@ -241,6 +247,30 @@ fn damage_costs_only_the_blocks_that_it_hits_and_is_counted() {
         let (kept, process) = read(&bytes[..rng.usize(block::FILE_HEADER_BYTES..bytes.len())]);
         assert!(whole.starts_with(&kept) && process.ending == Ending::CutOff);
     }
+}
+
+#[test]
+fn a_block_copied_twice_does_not_cost_a_snapshot_or_a_fold_the_rings_events() {
+    let (folder, words, mut rng) = (tempfile::tempdir().unwrap(), memory(256 << 10), Rng::with_seed(1));
+    let (path, ring_path) = (folder.path().join("one.gputap"), folder.path().join("one.ring"));
+    let start = Start { ring_path: b"one.ring".into(), ring_token: 1, ..Start::default() };
+    let (ring, mut file) = (Ring::create(&words, 1).unwrap(), File::starting(&start));
+    let (mut first, mut cursor) = (Vec::new(), ring.cursor(0));
+    Place::default().append(&mut first, block::START, 0, &start.encode_to_vec());
+
+    let events: Vec<_> = (0..20).map(|_| random_event(&mut rng, 1)).collect();
+    events[..10].iter().for_each(|event| cursor.push(&ring, &Record::of(event)));
+    file.drain(&ring, status::RUNNING);
+    events[10..].iter().for_each(|event| cursor.push(&ring, &Record::of(event)));
+    fs::write(&path, [file.bytes, first].concat()).unwrap();
+    fs::write(&ring_path, words.iter().flat_map(|word| word.load(Relaxed).to_ne_bytes()).collect::<Vec<_>>()).unwrap();
+
+    let mut copy = Vec::new();
+    snapshot::copy(&path, None, &mut copy).unwrap();
+    assert_eq!(read(&copy).0, events);
+    fold::fold_ring(&path).unwrap();
+    assert!(!ring_path.exists());
+    assert_eq!(read(&fs::read(&path).unwrap()).0, events);
 }
 
 #[test]

@@ -78,8 +78,7 @@ impl Assembler {
 
     pub fn add(&mut self, block: &Block, visit: &mut impl FnMut(&Event, &Process)) {
         let expected = self.progress.next;
-        if block.place.sequence < expected.sequence {
-            // Files that were joined, or a block that was copied twice.
+        if self.progress.has_passed(block) {
             self.damage.bytes += block.skipped + block.payload.len() as u64;
             return;
         }

@@ -115,8 +115,10 @@ impl Tail {
         };
         let mut blocks = Blocks::new(part(&file, from, WINDOWS[WINDOWS.len() - 1])?);
         while let Some(block) = blocks.next()? {
+            if !progress.has_passed(&block) {
+                see(&block);
+            }
             progress.advance(&block);
-            see(&block);
         }
         let rest = ring.map_or(Vec::new(), |ring| ring.blocks(&progress));
         let mut blocks = Blocks::new(&rest[..]);
