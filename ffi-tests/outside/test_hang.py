@@ -106,9 +106,9 @@ def test_an_idle_process_and_one_that_ended_get_no_alarm(start):
 
 
 def test_no_hang_is_not_said_of_a_job_that_was_not_judged(start):
-    _, trace = start("ks", MARKS | {"SLURM_JOB_ID": "1"})
+    _, trace = start("ks", MARKS | {"SLURM_PROCID": "0", "SLURM_JOB_ID": "1"})
     reaches(trace, "hang")
-    start("", MARKS | {"SLURM_JOB_ID": "2"})
+    start("", MARKS | {"SLURM_PROCID": "0", "SLURM_JOB_ID": "2"})
     verdict = reaches(trace, "idle")
     assert verdict["summary"].startswith("No hang in the latest job") and "was not judged" in verdict["summary"]
     assert "a folder of its own" in verdict["warnings"][0]

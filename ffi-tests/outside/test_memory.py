@@ -139,7 +139,8 @@ def test_names_cannot_act_on_a_terminal_and_what_is_unknown_or_lost_is_said(tmp_
         common | {"ph": "X", "cat": "user_annotation", "name": name, "dur": 9000},
         common | {"ph": "i", "name": "[memory]", "ts": 2000, "args": args},
     ]
-    (tmp_path / "trace").write_text(json.dumps({"traceEvents": events}).replace("[{", '[{"ph": "X", "ts": -}, {', 1))
+    untimed = common | {"ph": "X", "cat": "kernel", "name": "lost", "ts": None}
+    (tmp_path / "trace").write_text(json.dumps({"traceEvents": [untimed, *events]}))
     process, text = memory(tmp_path)
     assert (process["host"], process["pools"][0]["end"]["holders"][0]["owner"]["range"]) == (None, name)
     assert not set(text + run([GPUTAP, "memory", "--json", tmp_path / "trace"]).stdout) & set("\u202e\x9b")

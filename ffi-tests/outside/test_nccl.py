@@ -60,7 +60,9 @@ def test_every_collective_is_recorded_as_nccl_ran_it(run, tmp_path, log, how):
         )
         assert (world, half) == (("world", rank, 4, None, 0), (None, 1 - rank // 2, 2, 1, 0))
         assert {row["source"] for row in process["collectives"]} == {"calls"}
-        assert {"kind": "send", "source": "calls", "communicator": 1, "count": 2, "bytes": 72} in process["collectives"]
+        assert {"kind": "send", "source": "calls", "communicator_id": 1, "count": 2, "bytes": 72} in process[
+            "collectives"
+        ]
         assert process["calls"] == support.count_calls(support.read_logs(log)[pid])
 
 

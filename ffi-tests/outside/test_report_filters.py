@@ -56,7 +56,7 @@ def test_processes_are_chosen_by_rank(tmp_path: Path) -> None:
     assert [process["rank"] for process in narrowed(tmp_path, "--rank", "0,2")] == [0, 2]
     assert "9 (rank 2)" in only_line(gputap("report", "--rank", "5", tmp_path, expect=1).stderr)
     assert "earlier" in only_line(gputap("report", "--from", "2s", "--to", "1s", tmp_path, expect=1).stderr)
-    assert "20ms" in gputap("report", "--from", "soon", tmp_path, expect=2).stderr
+    assert "500ms" in gputap("report", "--from", "soon", tmp_path, expect=2).stderr
 
 
 @pytest.mark.parametrize("on_terminal", [True, False])
