@@ -73,6 +73,8 @@ mod reading {
     use super::*;
 
     const READ_BYTES: usize = 256 << 10;
+    /// Every size of page is a multiple of it.
+    const PAGE_BYTES: u64 = 4096;
 
     pub struct Block<'a> {
         pub kind: u32,
@@ -88,16 +90,28 @@ mod reading {
         buffer: Vec<u8>,
         at: usize,
         skipped: u64,
+        /// The bytes that the source has given.
+        taken: u64,
+        /// The last block is followed by a true header, with only part of its payload.
+        lacks_payload: bool,
     }
 
     impl<R: Read> Blocks<R> {
         pub fn new(source: R) -> Self {
-            Self { source, buffer: Vec::new(), at: 0, skipped: 0 }
+            Self { source, buffer: Vec::new(), at: 0, skipped: 0, taken: 0, lacks_payload: false }
         }
 
         /// After the last block, the bytes that followed it.
         pub fn trailing_bytes(&self) -> u64 {
             self.skipped + (self.buffer.len() - self.at) as u64
+        }
+
+        /// Whether those bytes begin a block and stop between two pages, where the kernel stops the write of a thread
+        /// whose process is ending.
+        pub fn ends_in_a_stopped_write(&self) -> bool {
+            let rest = &self.buffer[self.at..];
+            let lacks_header = self.skipped == 0 && rest.iter().zip(MARKER).all(|(byte, marker)| byte == marker);
+            (lacks_header || self.lacks_payload) && (FILE_HEADER_BYTES as u64 + self.taken).is_multiple_of(PAGE_BYTES)
         }
 
         pub fn next(&mut self) -> io::Result<Option<Block<'_>>> {
@@ -112,12 +126,14 @@ mod reading {
                     if length <= MAX_PAYLOAD_BYTES && self.have(BLOCK_HEADER_BYTES + length)? {
                         let start = self.at + BLOCK_HEADER_BYTES;
                         if crc32fast::hash(&self.buffer[start..start + length]) == checksum {
-                            self.at = start + length;
+                            (self.at, self.lacks_payload) = (start + length, false);
                             let skipped = std::mem::take(&mut self.skipped);
                             return Ok(Some(Block { kind, place, payload: &self.buffer[start..self.at], skipped }));
                         }
                         // Searching a bad payload for blocks could cost a checksum of it for each false header inside.
                         skip = BLOCK_HEADER_BYTES + length;
+                    } else if self.skipped == 0 {
+                        self.lacks_payload = length <= MAX_PAYLOAD_BYTES;
                     }
                 }
                 self.at += skip;
@@ -133,7 +149,7 @@ mod reading {
                     self.buffer.drain(..std::mem::take(&mut self.at));
                 }
                 let wanted = (self.at + bytes - self.buffer.len()).max(READ_BYTES);
-                self.source.by_ref().take(wanted as u64).read_to_end(&mut self.buffer)?;
+                self.taken += self.source.by_ref().take(wanted as u64).read_to_end(&mut self.buffer)? as u64;
             }
             Ok(self.buffer.len() - self.at >= bytes)
         }

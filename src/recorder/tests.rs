@@ -174,6 +174,28 @@ fn events_with_no_status_after_them_are_a_cut_unless_the_process_was_exiting() {
 }
 
 #[test]
+fn a_write_that_the_exit_stopped_between_two_pages_is_no_damage() {
+    const PAGE: usize = 4096;
+    const UNKNOWN_KIND: u32 = 99;
+    let ending_of = |state, written: usize, length: usize, damaged: bool| {
+        let (mut file, mut empty) = (File::new(), Vec::new());
+        Place::default().append(&mut empty, UNKNOWN_KIND, 0, &[]);
+        file.append(block::STATUS, 0, &status::Status { state, ..Default::default() }.encode_to_vec());
+        file.append(UNKNOWN_KIND, 0, &vec![0; length - written - file.bytes.len() - empty.len()]);
+        file.append(block::EVENTS, 1, &[7; 3 * PAGE]);
+        file.bytes[length - written] ^= u8::from(damaged);
+        let process = read(&file.bytes[..length]).1;
+        (process.ending, process.warnings.len())
+    };
+    for written in [1, 35, 36, 215, 2 * PAGE] {
+        assert_eq!(ending_of(status::FINISHED, written, 3 * PAGE, false), (Ending::Finished, 0), "{written}");
+        assert_eq!(ending_of(status::FINISHED, written, 3 * PAGE + 1, false), (Ending::CutOff, 1), "{written}");
+        assert_eq!(ending_of(status::FINISHED, written, 3 * PAGE, true), (Ending::CutOff, 1), "{written}");
+        assert_eq!(ending_of(status::RUNNING, written, 3 * PAGE, false), (Ending::CutOff, 1), "{written}");
+    }
+}
+
+#[test]
 fn a_ranges_text_comes_back_at_every_length() {
     let (words, mut file) = (memory(1 << 20), File::new());
     let ring = Ring::create(&words, 1).unwrap();

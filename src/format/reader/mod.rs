@@ -53,6 +53,8 @@ fn assemble(
                 assembler.process.ending = Ending::Running;
             }
         }
+        // A call that comes during the exit returns once it is written, so this block's calls never returned.
+        None if assembler.process.ending == Ending::Finished && blocks.ends_in_a_stopped_write() => {}
         None if trailing_bytes > 0 => {
             assembler.process.ending = Ending::CutOff;
             assembler.warn(format!("the file's last {trailing_bytes} bytes are cut off or damaged, and were not read"));
