@@ -1,7 +1,8 @@
 /* Exits while four threads launch. Usage: exit_while_launching COUNTERS */
 #include "hazard.h"
 
-enum { THREADS = 4, AT_MOST = 30000 };
+/* However late the exit comes, they stay under the 65,536 in flight that `events` mode can time. */
+enum { THREADS = 4, AT_MOST = 16000 };
 
 static void *launch_for_ever(void *returned) {
     OK(cuCtxSetCurrent(context));
